@@ -1,0 +1,164 @@
+"""Layers whose weights have a Normal prior and a variational posterior.
+
+    p(w) = Normal(0, prior_scale²)
+    q(w) = Normal(mean, scale²) for each weight ("mean_field"), or a mass at mean ("point")
+
+A model adds `weight_penalty(model) / N` to its loss per row. With a point mass, that gives the
+maximum a posteriori weights. Seeds are stateless: integer tensors of shape [2].
+"""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+POSTERIORS = ("mean_field", "point")
+
+
+def check_posterior(posterior: str) -> str:
+    """Return `posterior` if it names a family for q(w)."""
+    if posterior not in POSTERIORS:
+        raise ValueError(f"Expected posterior to be one of {POSTERIORS}, but got {posterior!r}.")
+    return posterior
+
+
+class NormalWeights(keras.layers.Layer):
+    """One tensor of weights with its prior and its posterior."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        posterior: str,
+        prior_scale: float,
+        initial_scale: float,
+        initializer: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.prior_scale = prior_scale
+        self.mean = self.add_weight(shape=shape, initializer=initializer, name="mean")
+        self.log_scale = None
+        if check_posterior(posterior) == "mean_field":
+            start = keras.initializers.Constant(math.log(initial_scale))
+            self.log_scale = self.add_weight(shape=shape, initializer=start, name="log_scale")
+        self.built = True
+
+    def variance(self) -> tf.Tensor:
+        """The variance of each weight under a mean-field q."""
+        return tf.exp(2.0 * tf.convert_to_tensor(self.log_scale))
+
+    def draw(self, seed: tf.Tensor | None) -> tf.Tensor:
+        """A reparameterised draw from q, or its mean if there is no seed."""
+        mean = tf.convert_to_tensor(self.mean)
+        if self.log_scale is None or seed is None:
+            return mean
+        return mean + tf.exp(self.log_scale) * tf.random.stateless_normal(mean.shape, seed)
+
+    def penalty(self) -> tf.Tensor:
+        """KL(q ‖ p) in nats; for a point mass, −log p(w) up to a constant."""
+        precision = self.prior_scale**-2
+        penalty = 0.5 * precision * tf.reduce_sum(tf.square(self.mean))
+        if self.log_scale is None:
+            return penalty
+        spread = 0.5 * precision * self.variance() - self.log_scale
+        return penalty + tf.reduce_sum(spread + (math.log(self.prior_scale) - 0.5))
+
+
+@keras.saving.register_keras_serializable(package="dim_zoo")
+class BayesianDense(keras.layers.Layer):
+    """activation(x W + b), with a Normal prior and a posterior over W and b.
+
+    `layer(x, seed=seed)` gives each row its own draw of the weights, by drawing the
+    pre-activations (local reparameterisation): the gradient with the least variance.
+    `layer.apply(x, layer.draw(seed))` uses one draw for all rows, or for all steps of a sequence.
+    Without a seed, both use the mean of q.
+
+    Args:
+        units: Width of the output.
+        activation: A Keras activation, or its name.
+        posterior: "mean_field" or "point".
+        prior_scale: Prior standard deviation of b. That of W is prior_scale / √fan_in, so that
+            the prior over outputs does not depend on the width of the input.
+        initial_scale: Where the standard deviations of q start, as a share of the prior's.
+        kernel_initializer: Where the mean of W starts.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        posterior: str = "mean_field",
+        prior_scale: float = 1.0,
+        initial_scale: float = 0.02,
+        kernel_initializer: Any = "glorot_uniform",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not (0 < prior_scale < math.inf and 0 < initial_scale < math.inf):
+            raise ValueError(
+                "Expected a positive, finite prior_scale and initial_scale, "
+                f"but got {prior_scale} and {initial_scale}."
+            )
+        self.units = units
+        self.activation = keras.activations.get(activation)
+        self.posterior = check_posterior(posterior)
+        self.prior_scale = prior_scale
+        self.initial_scale = initial_scale
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        def weights(name: str, shape: tuple[int, ...], scale: float, start: Any) -> NormalWeights:
+            initial_scale = self.initial_scale * scale
+            return NormalWeights(shape, self.posterior, scale, initial_scale, start, name=name)
+
+        shape = self._kernel_shape(input_shape[-1])
+        kernel_scale = self.prior_scale / math.sqrt(math.prod(shape[:-1]))
+        self.kernel = weights("kernel", shape, kernel_scale, self.kernel_initializer)
+        self.bias = weights("bias", (self.units,), self.prior_scale, "zeros")
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (channels, self.units)
+
+    def _product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(x, kernel)
+
+    def draw(self, seed: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """One draw of (W, b) from q."""
+        if seed is None:
+            return self.kernel.draw(None), self.bias.draw(None)
+        seeds = tf.random.split(seed, 2)
+        return self.kernel.draw(seeds[0]), self.bias.draw(seeds[1])
+
+    def apply(self, x: tf.Tensor, weights: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        """The output under the given (W, b)."""
+        kernel, bias = weights
+        return self.activation(self._product(x, kernel) + bias)
+
+    def call(self, x: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        kernel, bias = self.draw(None)
+        output = self._product(x, kernel) + bias
+        if seed is not None and self.posterior == "mean_field":
+            variance = self._product(tf.square(x), self.kernel.variance()) + self.bias.variance()
+            output += tf.sqrt(variance) * tf.random.stateless_normal(tf.shape(output), seed)
+        return self.activation(output)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*input_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "activation": keras.activations.serialize(self.activation),
+            "posterior": self.posterior,
+            "prior_scale": self.prior_scale,
+            "initial_scale": self.initial_scale,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }
+
+
+def weight_penalty(layer: keras.layers.Layer) -> tf.Tensor:
+    """The sum of `NormalWeights.penalty` over everything that `layer` holds, in nats."""
+    parts = (part for part in layer._flatten_layers() if isinstance(part, NormalWeights))
+    return sum((part.penalty() for part in parts), tf.zeros(()))
