@@ -1,0 +1,1 @@
+"""Checking and scaling inputs; reading files and public data sets."""

@@ -1,0 +1,1 @@
+"""Checks, summaries and plots of a fitted simulator model."""

@@ -1,0 +1,1 @@
+"""The objective, the shared training step, ratio heads and variational families."""

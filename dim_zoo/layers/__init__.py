@@ -1,0 +1,1 @@
+"""Noise-injected layers and embeddings."""

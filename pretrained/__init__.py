@@ -1,0 +1,1 @@
+"""The checkpoints, each with its card and the script that trains it."""

@@ -1,0 +1,47 @@
+"""Packaging. The checkpoints in pretrained/ are installed as dim_zoo/pretrained/."""
+
+from setuptools import find_namespace_packages, find_packages, setup
+
+CHECKPOINTS = find_namespace_packages("pretrained", exclude=["*__pycache__"])
+
+setup(
+    name="dim-zoo",
+    description="Deep and hierarchical implicit models with likelihood-free variational inference",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["dim_zoo", "dim_zoo.*"]),
+        *(f"dim_zoo.pretrained.{name}" for name in CHECKPOINTS),
+    ],
+    package_dir={"dim_zoo.pretrained": "pretrained"},
+    package_data={"": ["card.json", "model.keras"]},
+    install_requires=[
+        "tensorflow>=2.19",
+        "keras>=3.10",
+        "tensorflow-probability[tf]>=0.25",
+        "numpy>=1.26,<2.6",  # TensorFlow does not import with 2.6.0
+        "setuptools",  # TensorFlow Probability imports distutils, which left Python in 3.12
+        "scipy>=1.11",
+        "pandas>=2.1",
+        "scikit-learn>=1.4",
+        "matplotlib>=3.8",
+        "joblib>=1.4",
+        "arviz>=0.20,<1",
+    ],
+    extras_require={
+        "dask": ["dask[distributed]"],
+        "benchmarks": ["mlxtend"],
+        "test": [
+            "pytest",
+            "pytest-xdist",
+            "hypothesis",
+            "nbclient",
+            "nbformat",
+            "ipykernel",
+            "mlxtend",
+            "dask[distributed]",
+        ],
+        "lint": ["ruff", "mypy"],
+    },
+    entry_points={"console_scripts": ["dim-zoo = dim_zoo.cli:main"]},
+)
