@@ -1,0 +1,236 @@
+"""`fit` and `evaluate` for every family: epochs, batches, callbacks and the divergence guard.
+
+Keras's own loop repeats its batches in every epoch, never tells a model how many rows there are,
+and spends more on a small step than the step does. This one keeps its arguments and callbacks.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.data.checks import check_count
+from dim_zoo.data.rows import Arrays, Rows, StreamedRows, is_endless, read_windows
+from dim_zoo.inference.seeds import generator
+from dim_zoo.inference.step import AlternatingModel
+
+
+@dataclasses.dataclass
+class Run:
+    """The settings of one call to `fit`, with its defaults filled in."""
+
+    epochs: int
+    batch_size: int
+    steps: int
+    shuffle: bool
+    callbacks: keras.callbacks.CallbackList
+
+
+class ImplicitModel(AlternatingModel):
+    """The base of every family. `docs/own-model.md` shows how to write one.
+
+    A family implements `adapt`, `build_networks`, `read`, `head_loss`, `variational_loss` and
+    `default_plan`, and adds its constructor's arguments to `get_config`.
+    """
+
+    def adapt(self, x: Any, y: Any) -> None:
+        """Hook: work out shapes and scales from the data of a new fit, and call `assemble`.
+
+        It must check the data before it changes anything. Of a stream it sees the first window.
+        """
+        raise NotImplementedError
+
+    def read(self, x: Any, y: Any) -> Arrays:
+        """Hook: check data, and turn them into the arrays whose rows make up a batch."""
+        raise NotImplementedError
+
+    def default_plan(self, observations: int) -> tuple[int, int]:
+        """Hook: the `(epochs, batch_size)` that suit this many rows."""
+        raise NotImplementedError
+
+    def finish(self, rows: Rows) -> None:
+        """Hook: the end of a fit, also of one that was stopped early."""
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int = 1,
+    ) -> keras.callbacks.History:
+        """Train on arrays, DataFrames or a `tf.data.Dataset`. The arguments are those of Keras.
+
+        `epochs` and `batch_size` default to what suits the data. A fit that was stopped goes on
+        exactly when given the same data, the same `epochs` and its `initial_epoch`.
+        """
+        counts = {"batch_size": batch_size, "steps_per_epoch": steps_per_epoch, "epochs": epochs}
+        batch_size, steps_per_epoch, epochs = (
+            value if value is None else check_count(value, name) for name, value in counts.items()
+        )
+        initial_epoch = check_count(initial_epoch, "initial_epoch", minimum=0)
+        streamed = isinstance(x, tf.data.Dataset)
+        if streamed and is_endless(x) and not steps_per_epoch:
+            raise ValueError("The data set repeats for ever. Pass `steps_per_epoch`.")
+        resuming = initial_epoch > 0 and self.built
+        if not resuming:
+            self.adapt(*(next(read_windows(x)) if streamed else (x, y)))
+        rows, held_out = self.rows(x, y), None
+        if validation_data is not None:
+            paired = isinstance(validation_data, tuple) or (
+                y is not None and isinstance(validation_data, list)
+            )
+            held_out = self.rows(*(validation_data if paired else (validation_data,)))
+        elif validation_split:
+            rows, held_out = rows.split(validation_split)
+
+        default_epochs, default_batch_size = self.default_plan(len(rows))
+        epochs = epochs or default_epochs
+        replicas = self.distribute_strategy.num_replicas_in_sync
+        batch_size = max(min(batch_size or default_batch_size, len(rows)), replicas)
+        steps = steps_per_epoch or -(-len(rows) // batch_size)
+        self.observations.assign(len(rows))
+        self.prepare_steps()
+        if resuming:
+            self._decay_steps.assign(epochs * steps)
+        else:
+            self.start_decay(epochs * steps)
+        verbose = 1 if verbose == "auto" else verbose
+        callbacks = keras.callbacks.CallbackList(
+            callbacks, True, verbose != 0, self, verbose=verbose, epochs=epochs, steps=steps
+        )
+        run = Run(epochs, batch_size, steps, shuffle, callbacks)
+
+        self.stop_training = False
+        callbacks.on_train_begin()
+        logs: dict[str, float] = {}
+        first, self._initial_epoch = self._initial_epoch or initial_epoch, None  # BackupAndRestore
+        for epoch in range(first, epochs):
+            callbacks.on_epoch_begin(epoch)
+            logs = self.run_epoch(rows, epoch, run)
+            if held_out is not None and (epoch + 1) % validation_freq == 0:
+                size = validation_batch_size or batch_size
+                scores = self._score(held_out, size, validation_steps, callbacks)
+                logs |= {f"val_{name}": value for name, value in scores.items()}
+            callbacks.on_epoch_end(epoch, logs)
+            if self.stop_training:
+                break
+        self.optimizer.finalize_variable_values(self._variable_groups()[1])
+        callbacks.on_train_end(logs)
+        self.finish(rows)
+        return self.history
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+    ) -> list[float] | dict[str, float]:
+        """The mean of each log over the rows, `loss` first."""
+        self.require_fitted()
+        rows = self.rows(x, y)
+        batch_size = check_count(batch_size or self.default_plan(len(rows))[1], "batch_size")
+        self.prepare_steps()
+        verbose = 1 if verbose == "auto" else verbose
+        total = steps or -(-len(rows) // batch_size)
+        callbacks = keras.callbacks.CallbackList(
+            callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=total
+        )
+        logs = self._score(rows, batch_size, steps, callbacks)
+        return logs if return_dict else list(logs.values())
+
+    def rows(self, x: Any, y: Any = None) -> Rows:
+        """The user's data as this model reads them."""
+        if not isinstance(x, tf.data.Dataset):
+            return Rows(self.read(x, y))
+        if y is not None:
+            raise ValueError("With a data set, `y` must be None. Let it yield `(x, y)` pairs.")
+        return StreamedRows(x, self.read)
+
+    def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
+        """One epoch; returns its mean logs."""
+        *_, logs = self.train_on(rows, run)
+        return logs
+
+    def train_on(self, rows: Rows, run: Run) -> Iterator[dict[str, float]]:
+        """Take `run.steps` steps, and yield the mean logs so far after each compiled call."""
+        rng = generator(self.seed, "batches", int(self.step.numpy())) if run.shuffle else None
+        totals: Counter[str] = Counter()
+        done, good = 0, self.get_weights()
+        for chunk in rows.chunks(run.batch_size, self.steps_per_execution, rng):
+            chunk = tuple(array[: run.steps - done] for array in chunk)
+            run.callbacks.on_train_batch_begin(done)
+            totals.update(self.run_steps(chunk))
+            done += len(chunk[0])
+            logs = _loss_first({name: total / done for name, total in totals.items()})
+            good = self._guard(good, logs)
+            run.callbacks.on_train_batch_end(done - 1, logs)
+            yield logs
+            if done == run.steps or self.stop_training:
+                return
+
+    def _guard(self, good: list[np.ndarray], logs: dict[str, float]) -> list[np.ndarray]:
+        """Return the weights if they are sound; otherwise go back to `good` and raise."""
+        weights = self.get_weights()
+        trained = [i for i, weight in enumerate(self.weights) if weight.trainable]
+        before = np.concatenate([good[i].ravel() for i in trained])
+        with np.errstate(all="ignore"):
+            change = np.concatenate([weights[i].ravel() for i in trained]) - before
+            size, jump = (np.sqrt(v @ v / len(v)) for v in (before, change))
+        if broken := [name for name, value in logs.items() if not np.isfinite(value)]:
+            cause = f"`{broken[0]}` became {logs[broken[0]]}"
+        elif not jump < 0.5 + size:
+            cause = f"weights of size {size:.2g} jumped by {jump:.2g}"
+        else:
+            return weights
+        step = int(self.step.numpy())
+        self.set_weights(good)
+        for optimizer in (self.optimizer, self.head_optimizer):
+            for variable in optimizer.variables:
+                if variable is not optimizer.learning_rate:
+                    variable.assign(tf.zeros_like(variable))
+        raise RuntimeError(
+            f"Training diverged by step {step}: {cause}, with a learning rate of "
+            f"{float(self.optimizer.learning_rate):.3g}. The last good weights are kept. "
+            "Compile with a lower learning rate, and fit again."
+        )
+
+    def _score(
+        self, rows: Rows, batch_size: int, steps: int | None, callbacks: Any
+    ) -> dict[str, float]:
+        totals: Counter[str] = Counter()
+        seen = 0
+        callbacks.on_test_begin()
+        for i, batch in enumerate(itertools.islice(rows.in_order(batch_size), steps)):
+            callbacks.on_test_batch_begin(i)
+            scores = self.compiled_test_step(batch, tf.constant(i))
+            totals.update({name: float(value) * len(batch[0]) for name, value in scores.items()})
+            seen += len(batch[0])
+            logs = _loss_first({name: total / seen for name, total in totals.items()})
+            callbacks.on_test_batch_end(i, logs)
+        callbacks.on_test_end(logs)
+        return logs
+
+
+def _loss_first(logs: dict[str, float]) -> dict[str, float]:
+    return {name: logs[name] for name in sorted(logs, key=lambda name: (name != "loss", name))}

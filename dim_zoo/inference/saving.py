@@ -1,0 +1,125 @@
+"""What every model needs in order to be built from its data, saved whole and opened again."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from dim_zoo.data.checks import check_count
+from dim_zoo.inference.seeds import Seeds, generator, seeded_globals
+
+FORMAT_VERSION = 1
+
+
+class SavedModel(keras.Model):
+    """A model whose layers follow from a `layout`: the JSON facts that it took from its data."""
+
+    def __init__(self, *, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = check_count(seed, "seed", minimum=0)
+        self._layout = "null"  # as text, because Keras wraps the dicts that a model holds
+        self._draws = self.add_counter("draws")
+
+    def add_counter(self, name: str) -> keras.Variable:
+        """A saved whole number that starts at 0."""
+        return self.add_weight(
+            shape=(),
+            initializer="zeros",
+            dtype="int64",
+            trainable=False,
+            aggregation="only_first_replica",
+            name=name,
+        )
+
+    def build_networks(self, **layout: Any) -> None:
+        """Hook: create and build every layer and weight, `ratio_head` among them."""
+        raise NotImplementedError
+
+    @property
+    def layout(self) -> Any:
+        """The arguments of the last `assemble`; None before the first."""
+        return json.loads(self._layout)
+
+    def assemble(self, **layout: Any) -> None:
+        """Run `build_networks(**layout)` with seeded initialisers, unless it has run with them."""
+        text = json.dumps(layout, sort_keys=True)
+        if text != self._layout:
+            self._tracker.unlock()
+            with self.distribute_strategy.scope(), seeded_globals(generator(self.seed, "weights")):
+                self.build_networks(**json.loads(text))
+            self._layout, self.built = text, True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Keras would go on training and saving a layer that `build_networks` has replaced.
+        old = self.__dict__.get(name)
+        if old is not value and isinstance(old, keras.Layer | keras.Variable):
+            self._tracker.untrack(old)
+        super().__setattr__(name, value)
+
+    def require_fitted(self) -> None:
+        """Refuse a call that needs a fitted model."""
+        if not self.layout:
+            raise ValueError(
+                f"This {type(self).__name__} has not been fitted. Call `fit` on data first, "
+                "or load a pretrained model with `dim_zoo.load`."
+            )
+
+    def next_draw(self, seed: int | None = None) -> tuple[int, int]:
+        """The (seed, counter) of one public sampling call: new each time, unless `seed` is given."""
+        self.require_fitted()
+        if seed is not None:
+            return check_count(seed, "seed", minimum=0), 0
+        self._draws.assign_add(1)
+        return self.seed, int(self._draws.numpy())
+
+    def draw_seeds(self, seed: int | None = None) -> Seeds:
+        """`next_draw` as TensorFlow seeds."""
+        seed, counter = self.next_draw(seed)
+        return Seeds(seed, "draws", counter)
+
+    def draw_generator(self, seed: int | None = None) -> np.random.Generator:
+        """`next_draw` as a NumPy generator."""
+        seed, counter = self.next_draw(seed)
+        return generator(seed, "draws", counter)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "seed": self.seed, "format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        config = dict(config)
+        version = config.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format version {version}, but this dim_zoo reads up to "
+                f"{FORMAT_VERSION}. Upgrade dim_zoo."
+            )
+        return cls(**keras.saving.deserialize_keras_object(config))
+
+    def get_build_config(self) -> dict[str, Any]:
+        return {"layout": self._layout}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if layout := json.loads(config["layout"]):
+            self.assemble(**layout)
+
+    def save(self, filepath: str | os.PathLike, overwrite: bool = True) -> None:
+        """Write a `.keras` file. If this fails, an earlier file of that name stays whole."""
+        path = Path(filepath).resolve()
+        if Path(filepath).suffix != ".keras" or not path.parent.is_dir():
+            raise ValueError(
+                "A model is saved to a name that ends in `.keras`, in a folder that exists, "
+                f"but the path is {str(filepath)!r}."
+            )
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{filepath} exists. Pass `overwrite=True` to replace it.")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
+            draft = Path(folder, "model.keras")
+            super().save(draft)
+            os.replace(draft, path)

@@ -1,0 +1,258 @@
+"""The one alternating update: first the ratio head, then everything that learns through it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.data.rows import Arrays
+from dim_zoo.inference.saving import SavedModel
+from dim_zoo.inference.seeds import Seeds
+
+Batch = tuple[tf.Tensor, ...]
+Logs = dict[str, tf.Tensor]
+
+
+class AlternatingModel(SavedModel):
+    """`train_step`, `test_step` and their optimisers. A family supplies the two losses.
+
+    `model.optimizer` trains all but the head. The head has a twin of it, whose learning rate is
+    `head_speed` times the first's at every step, so schedules and callbacks act on both.
+    """
+
+    ratio_head: Any
+    head_speed = 1.0
+    """The head's learning rate, as a multiple of `optimizer`'s."""
+    head_updates = 1
+    """Updates of the head in one step."""
+    final_rate = 0.02
+    """The share of the default optimiser's learning rate that its cosine decay ends on."""
+    use_xla = False
+    """What `jit_compile="auto"` means for this family."""
+    steps_per_call = 32
+    """Steps in one compiled call; batch callbacks run between calls."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.step = self.add_counter("step")
+        self.observations = self.add_counter("observations")
+        self._decay_start = self.add_counter("decay_start")
+        self._decay_steps = self.add_counter("decay_steps")
+        self._decays = False
+        self._prepared_for: object = None
+
+    def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
+        """Hook: the loss of `ratio_head` on a batch (see `objective`)."""
+        raise NotImplementedError
+
+    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor | Logs:
+        """Hook: the loss of all other weights, or a dict of it (`"loss"`) and more to log."""
+        raise NotImplementedError
+
+    def default_optimizer(self) -> keras.Optimizer:
+        """Hook: the optimiser of a model that was not compiled. Its rate decays over each fit."""
+        return keras.optimizers.Adam(1e-3)
+
+    def after_step(self) -> None:
+        """Hook: traced at the end of `train_step`, for moving averages and the like."""
+
+    def train_step(self, data: Any) -> Logs:
+        """Update the head, then the rest against the updated head. Returns the batch's logs."""
+        batch = tuple(tf.nest.flatten(data))
+        seeds = Seeds(self.seed, "train", self.step.value)
+        head, rest = self._variable_groups()
+        rate = tf.identity(tf.convert_to_tensor(self.optimizer.learning_rate))
+        decayed = rate * self._decay()
+        self.head_optimizer.learning_rate = decayed * self.head_speed
+        for _ in range(self.head_updates):
+            with tf.GradientTape() as tape:
+                head_loss = self.head_loss(batch, seeds, True)
+            _descend(self.head_optimizer, tape, head_loss, head)
+        with tf.GradientTape() as tape:
+            logs = _as_logs(self.variational_loss(batch, seeds, True))
+        if self._decays:
+            self.optimizer.learning_rate = decayed
+        _descend(self.optimizer, tape, logs["loss"], rest)
+        if self._decays:
+            self.optimizer.learning_rate = rate
+        self.after_step()
+        self.step.assign_add(1)
+        return logs | {"head_loss": head_loss}
+
+    def test_step(self, data: Any, position: tf.Tensor | int = 0) -> Logs:
+        """Both losses on a batch, with noise that depends only on the batch's `position`."""
+        batch = tuple(tf.nest.flatten(data))
+        seeds = Seeds(self.seed, "test", position)
+        logs = _as_logs(self.variational_loss(batch, seeds, False))
+        return logs | {"head_loss": self.head_loss(batch, seeds, False)}
+
+    def compile(
+        self,
+        optimizer: keras.Optimizer | str | None = None,
+        *,
+        run_eagerly: bool = False,
+        steps_per_execution: int | None = None,
+        jit_compile: bool | str = "auto",
+        **unused: Any,
+    ) -> None:
+        """Choose the optimiser and how steps run. An optimiser given here is not decayed."""
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise ValueError(
+                f"{type(self).__name__} has its own objective, so `compile` takes an optimiser "
+                f"but not {given}. Leave that out."
+            )
+        self._decays = optimizer is None
+        if jit_compile == "auto":
+            jit_compile = self.use_xla and not run_eagerly
+        with self.distribute_strategy.scope():
+            super().compile(
+                self.default_optimizer() if optimizer is None else optimizer,
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps_per_execution or self.steps_per_call,
+                jit_compile=jit_compile,
+            )
+            self._loss_tracker = None  # logs are averaged in the compiled loop
+            self.head_optimizer = _twin(self.optimizer, learning_rate=1.0)
+        self._prepared_for = None
+        if self.built:
+            self.prepare_steps()
+
+    def prepare_steps(self) -> None:
+        """Make optimiser state and compiled functions, unless those for these weights exist."""
+        if not self.compiled:
+            self.compile()
+        groups = self._variable_groups()
+        state = (self._layout, [[id(v) for v in group] for group in groups])
+        if state == self._prepared_for:
+            return
+        with self.distribute_strategy.scope():
+            for name, group in zip(("head_optimizer", "optimizer"), groups, strict=True):
+                optimizer = getattr(self, name)
+                if optimizer.built and set(map(id, optimizer._trainable_variables)) != set(
+                    map(id, group)
+                ):
+                    setattr(self, name, optimizer := _twin(optimizer))
+                if not optimizer.built:
+                    optimizer.build(group)
+        self._prepared_for = state
+        self._train_loop = self._compiled(self._loop)
+        self._replicated_step = tf.function(self._step_on_replicas)
+        self.compiled_test_step = self._compiled(self.test_step, reduce_retracing=True)
+
+    def start_decay(self, steps: int) -> None:
+        """Let the default optimiser's learning rate fall on a cosine over the next `steps`."""
+        self._decay_start.assign(self.step)
+        self._decay_steps.assign(steps)
+
+    def run_steps(self, chunk: Arrays) -> dict[str, float]:
+        """Train on a stack `[steps, batch_size, ...]` of batches, and sum their logs."""
+        steps = len(chunk[0])
+        if self.distribute_strategy.num_replicas_in_sync > 1:
+            # Replicas cannot update weights inside a traced loop.
+            logs = [self._replicated_step(batch) for batch in zip(*chunk, strict=True)]
+            return {name: sum(float(log[name]) for log in logs) for name in logs[0]}
+        if self.jit_compile and steps < self.steps_per_execution:  # XLA compiles for each shape
+            chunk = tuple(np.resize(a, (self.steps_per_execution, *a.shape[1:])) for a in chunk)
+        return {k: float(v) for k, v in self._train_loop(chunk, tf.constant(steps)).items()}
+
+    def _loop(self, chunk: Batch, steps: tf.Tensor) -> Logs:
+        names: list[str] = []
+
+        def body(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            logs = self.train_step(tuple(tf.gather(array, i) for array in chunk))
+            names[:] = logs
+            # The logs are not known before the body is traced, so leave room for any.
+            return i + 1, total + tf.pad(tf.stack(list(logs.values())), [[0, 16 - len(logs)]])
+
+        _, total = tf.while_loop(
+            lambda i, _: i < steps, body, (0, tf.zeros(16)), parallel_iterations=1
+        )
+        return {name: total[i] for i, name in enumerate(names)}
+
+    def _step_on_replicas(self, batch: Batch) -> Logs:
+        strategy = self.distribute_strategy
+        replicas = strategy.num_replicas_in_sync
+        shares = strategy.experimental_distribute_values_from_function(
+            lambda replica: tuple(a[replica.replica_id_in_sync_group :: replicas] for a in batch)
+        )
+        logs = strategy.run(self.train_step, (shares,))
+        return {name: strategy.reduce("mean", value, axis=None) for name, value in logs.items()}
+
+    def _compiled(self, function: Callable, reduce_retracing: bool = False) -> Callable:
+        if self.run_eagerly:
+            return function
+        # Without XLA one trace can serve every shape; a test batch is too brief to repay XLA.
+        xla = self.jit_compile and not reduce_retracing
+        return tf.function(function, jit_compile=xla, reduce_retracing=not xla, autograph=False)
+
+    def _variable_groups(self) -> tuple[list[keras.Variable], list[keras.Variable]]:
+        head = self.ratio_head.trainable_variables
+        taken = set(map(id, head))
+        return head, [v for v in self.trainable_variables if id(v) not in taken]
+
+    def _decay(self) -> tf.Tensor | float:
+        if not self._decays:
+            return 1.0
+        done = tf.cast(self.step - self._decay_start, tf.float32)
+        share = tf.minimum(tf.math.divide_no_nan(done, tf.cast(self._decay_steps, tf.float32)), 1.0)
+        return self.final_rate + (1 - self.final_rate) * (1 + tf.cos(math.pi * share)) / 2
+
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        return {
+            "optimizer": keras.optimizers.serialize(self.optimizer),
+            "decays": self._decays,
+            "run_eagerly": self.run_eagerly,
+            "steps_per_execution": self.steps_per_execution,
+            "jit_compile": self.jit_compile,
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        if config := keras.saving.deserialize_keras_object(config):
+            decays = config.pop("decays")
+            self.compile(**config)
+            self._decays = decays
+
+    def save(
+        self, filepath: str | os.PathLike, overwrite: bool = True, include_optimizer: bool = True
+    ) -> None:
+        """Write a `.keras` file; without the optimisers it is smaller, but cannot resume a fit."""
+        if self.compiled and self.built:
+            self.prepare_steps()
+        with contextlib.nullcontext() if include_optimizer else self._uncompiled():
+            super().save(filepath, overwrite)
+
+    @contextlib.contextmanager
+    def _uncompiled(self) -> Iterator[None]:
+        names = ("compiled", "optimizer", "head_optimizer")
+        kept = {name: self.__dict__.pop(name) for name in names if name in self.__dict__}
+        self.compiled = False
+        try:
+            yield
+        finally:
+            self.__dict__.update(kept)
+
+
+def _as_logs(result: tf.Tensor | Logs) -> Logs:
+    return result if isinstance(result, dict) else {"loss": result}
+
+
+def _twin(optimizer: keras.Optimizer, **changes: Any) -> keras.Optimizer:
+    return type(optimizer).from_config(optimizer.get_config() | changes)
+
+
+def _descend(
+    optimizer: keras.Optimizer, tape: tf.GradientTape, loss: tf.Tensor, variables: list
+) -> None:
+    if variables:
+        share = tf.constant(1 / tf.distribute.get_strategy().num_replicas_in_sync)
+        gradients = tape.gradient(loss, variables, share, unconnected_gradients="zero")
+        optimizer.apply(gradients, variables)

@@ -1,0 +1,134 @@
+"""The shared objective and loop, on the smallest family: an implicit Normal with a free mean."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from dim_zoo.data import rows as rows_module
+from dim_zoo.data.checks import as_finite
+from dim_zoo.inference.implicit_model import ImplicitModel
+from dim_zoo.inference.objective import contrastive_loss, ratio_loss
+
+X = np.random.default_rng(0).normal(1.5, 1, (512, 1)).astype("float32")
+
+
+@keras.saving.register_keras_serializable("tests")
+class Shift(ImplicitModel):
+    head_speed = 3.0
+
+    def adapt(self, x, y):
+        self.assemble(columns=as_finite(x).shape[1])
+
+    def build_networks(self, columns):
+        self.mean = self.add_weight(shape=(columns,), initializer="zeros")
+        self.ratio_head = keras.Sequential([keras.Input((columns,)), keras.layers.Dense(1)])
+
+    def read(self, x, y):
+        return (as_finite(x).astype("float32"),)
+
+    def default_plan(self, observations):
+        return 4, 64
+
+    def default_optimizer(self):
+        return keras.optimizers.Adam(0.01)
+
+    def draw(self, batch, seeds):
+        return self.mean + seeds.normal(tf.shape(batch[0]))
+
+    def head_loss(self, batch, seeds, training):
+        return ratio_loss(self.ratio_head(self.draw(batch, seeds)), self.ratio_head(batch[0]))
+
+    def variational_loss(self, batch, seeds, training):
+        return tf.reduce_mean(self.ratio_head(self.draw(batch, seeds)))
+
+
+def fitted(x=X, seed=0, **settings):
+    model = Shift(seed=seed)
+    model.fit(x, verbose=0, **settings)
+    return model
+
+
+def same_weights(a, b):
+    return all(np.array_equal(u, v) for u, v in zip(a.get_weights(), b.get_weights(), strict=True))
+
+
+def test_the_model_learns_through_the_head():
+    assert fitted(epochs=100).mean.numpy()[0] == pytest.approx(X.mean(), abs=0.15)
+
+
+def test_the_head_learns_the_analytic_ratio_with_its_sign():
+    model = Shift()
+    model.assemble(columns=1)
+    model.mean.trainable = False
+    model.fit(np.random.default_rng(0).normal(1, 1, (20_000, 1)), epochs=2, verbose=0)
+    slope, intercept = (w.item() for w in model.ratio_head.get_weights())
+    assert (slope, intercept) == pytest.approx((-1, 0.5), abs=0.08)  # log N(0, 1) − log N(1, 1)
+
+
+def test_the_contrastive_loss_is_zero_for_a_head_that_ignores_beta():
+    by_row = tf.random.stateless_normal((8, 1), (0, 0)) * tf.ones((8, 8))
+    assert float(contrastive_loss(by_row)) == pytest.approx(0, abs=1e-6)
+    assert float(contrastive_loss(50 * tf.eye(8))) == pytest.approx(-np.log(8))
+
+
+@pytest.mark.parametrize("batch", [None, (100, False), (64, True)])
+def test_a_data_set_gives_the_same_result_as_its_array(batch):
+    dataset = tf.data.Dataset.from_tensor_slices(X.astype("float64"))
+    assert same_weights(fitted(dataset.batch(*batch).prefetch(1) if batch else dataset), fitted())
+
+
+def test_a_long_stream_is_read_in_windows(monkeypatch):
+    monkeypatch.setattr(rows_module, "WINDOW_BYTES", 400)
+    rows = fitted().rows(tf.data.Dataset.from_tensor_slices(X).batch(50))
+    windows = [window[0] for window in rows.windows()]
+    assert len(rows) == 512 and max(map(len, windows)) == 100
+    np.testing.assert_array_equal(np.concatenate(windows), X)
+
+
+def test_seeds_repeat_and_differ():
+    assert same_weights(fitted(), fitted()) and not same_weights(fitted(), fitted(seed=1))
+
+
+def test_a_stopped_fit_resumes_exactly(tmp_path):
+    class Stop(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.model.stop_training = epoch == 1
+
+    fitted(callbacks=[Stop()]).save(tmp_path / "half.keras")
+    model = keras.models.load_model(tmp_path / "half.keras")
+    model.fit(X, initial_epoch=2, verbose=0)
+    assert same_weights(model, fitted())
+
+
+def test_validation_agrees_with_evaluate():
+    model = Shift()
+    history = model.fit(X, validation_split=0.25, verbose=0).history
+    assert int(model.observations.numpy()) == 384
+    assert model.evaluate(X[384:], verbose=0)[0] == pytest.approx(history["val_loss"][-1])
+
+
+def test_divergence_keeps_the_last_good_weights():
+    model = fitted()
+    before = model.get_weights()[0:1] + model.ratio_head.get_weights()
+    model.compile(keras.optimizers.Adam(100.0))
+    with pytest.raises(RuntimeError, match="learning rate of 100"):
+        model.fit(X, verbose=0)
+    np.testing.assert_array_equal(model.ratio_head.get_weights()[0], before[1])
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    model, path = fitted(), tmp_path / "model.keras"
+    model.save(path, include_optimizer=False)
+    earlier = path.read_bytes()
+    monkeypatch.setattr(model, "save_own_variables", lambda store: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.save(path)
+    assert path.read_bytes() == earlier and list(tmp_path.iterdir()) == [path]
+    assert same_weights(keras.models.load_model(path), model)
+
+
+def test_new_shapes_replace_the_old_weights():
+    model = fitted()
+    model.fit(np.tile(X, 3), verbose=0)
+    assert [v.shape for v in model.trainable_variables] == [(3,), (3, 1), (1,)]
