@@ -1,0 +1,83 @@
+"""Equations, apart from any solver.
+
+A state is a tuple of D tensors `[B]`, one to a variable, and a field maps `(t, state, params)` to
+D terms of the same kind. Rows never meet, so XLA turns a field into a few vector loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+State = tuple[tf.Tensor, ...]
+Params = Mapping[str, Any]
+Field = Callable[[tf.Tensor, State, Params], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Equation:
+    """dx_i = f_i(t, x) dt + g_i(t, x) dW_i, in Itô's sense, with independent W_i.
+
+    Attributes:
+        drift: f.
+        params: what the fields are given as their third argument.
+        diffusion: g, as a field or as D terms that are free of the state; None for an ODE.
+        positive: reflect the noise at zero.
+    """
+
+    drift: Field
+    params: Params
+    diffusion: Field | Sequence[Any] | None = None
+    positive: bool = False
+
+    def f(self, t: tf.Tensor, state: State) -> State:
+        return _as_state(self.drift(t, state, self.params), state, "drift")
+
+    def g(self, t: tf.Tensor, state: State) -> State:
+        terms = self.diffusion
+        if callable(terms):
+            terms = terms(t, self.reflect(state), self.params)
+        return _as_state(terms, state, "diffusion")
+
+    def reflect(self, state: State) -> State:
+        """Mirror at zero, which is exact for Brownian motion; clipping is only of order ½."""
+        return tuple(tf.abs(x) for x in state) if self.positive else state
+
+
+def _as_state(terms: Any, like: State, name: str) -> State:
+    if tf.is_tensor(terms) and terms.shape.rank == 2 and terms.shape[0] == len(like):
+        terms = tf.unstack(terms)
+    if not isinstance(terms, Sequence):
+        terms = [terms]
+    if len(terms) != len(like):
+        raise ValueError(
+            f"The {name} must give a list with a term for each of the {len(like)} state "
+            f"variables, but gave {len(terms)}."
+        )
+    return tuple(
+        tf.broadcast_to(tf.cast(term, x.dtype), tf.shape(x)) for term, x in zip(terms, like)
+    )
+
+
+def lotka_volterra(t: tf.Tensor, state: State, params: Params) -> State:
+    """prey' = (birth − predation·predator)·prey, predator' = (conversion·prey − death)·predator."""
+    prey, predator = state
+    return (
+        (params["birth"] - params["predation"] * predator) * prey,
+        (params["conversion"] * prey - params["death"]) * predator,
+    )
+
+
+def tied_lotka_volterra(t: tf.Tensor, state: State, params: Params) -> State:
+    """The three-rate form of Tran et al. (2017), in which death equals predation."""
+    return lotka_volterra(t, state, {**params, "death": params["predation"]})
+
+
+def sir(t: tf.Tensor, state: State, params: Params) -> State:
+    """s' = −contact·s·i and i' = contact·s·i − recovery·i, in shares of the population."""
+    susceptible, infected = state
+    infections = params["contact"] * susceptible * infected
+    return -infections, infections - params["recovery"] * infected

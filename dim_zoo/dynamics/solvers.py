@@ -1,0 +1,209 @@
+"""Batched solvers for an `Equation`, written to be compiled by XLA.
+
+"rk4" follows the drift with Runge-Kutta steps whose size each row sets for itself. Noise is split
+from the drift and added at the two Gauss-Legendre points of each step h, which leaves a weak error
+of order g²h⁴ + g⁴h². "euler_maruyama" is the plain scheme with a fixed step, of weak order 1.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.dynamics.equations import Equation, State
+from dim_zoo.dynamics.noise import normal
+
+SOLVERS = ("rk4", "euler_maruyama")
+TOLERANCE = 3e-6
+MAX_ATTEMPTS = 2_000  # Runge-Kutta steps between two stops, after which a row has failed
+MAX_STEPS = 100_000  # fixed steps in one series
+
+_GAUSS_POINTS = (0.5 - math.sqrt(3) / 6, 0.5 + math.sqrt(3) / 6)
+
+
+def rk4_step(equation: Equation, t: tf.Tensor, x: State, h: tf.Tensor) -> tuple[State, State]:
+    """One step of Kutta's fourth-order 3/8 rule, and its gap to the embedded third-order rule."""
+    k1 = equation.f(t, x)
+    k2 = equation.f(t + h / 3, _move(x, h / 3, (1, k1)))
+    k3 = equation.f(t + h * (2 / 3), _move(x, h, (-1 / 3, k1), (1, k2)))
+    k4 = equation.f(t + h, _move(x, h, (1, k1), (-1, k2), (1, k3)))
+    new = _move(x, h / 8, (1, k1), (3, k2), (3, k3), (1, k4))
+    slopes = zip(k1, k2, k3, k4, equation.f(t + h, new))
+    return new, tuple(h / 24 * (a + 3 * (c + d - b) - 4 * e) for a, b, c, d, e in slopes)
+
+
+def euler_maruyama_step(
+    equation: Equation, t: tf.Tensor, x: State, h: tf.Tensor, dw: State | None
+) -> State:
+    """x + f h + g ΔW; Euler's step when `dw` is None."""
+    new = _move(x, h, (1, equation.f(t, x)))
+    if dw is not None:
+        new = tuple(a + g * w for a, g, w in zip(new, equation.g(t, x), dw))
+    return equation.reflect(new)
+
+
+def diffusion_step(
+    equation: Equation, t: tf.Tensor, x: State, h: tf.Tensor, dw: State, signs: State
+) -> State:
+    """The noise alone, over a time h.
+
+    Where g is free of the state this is Euler-Maruyama's increment g ΔW, and exact. Elsewhere it
+    is the derivative-free Milstein-Talay step, of weak order 2, and uses 2 D random `signs`.
+    """
+    g = equation.g(t, x)
+    if not callable(equation.diffusion):
+        return equation.reflect(tuple(a + b * w for a, b, w in zip(x, g, dw)))
+
+    def either_side(weights: Sequence[tf.Tensor]) -> tuple[State, State]:
+        shift = tuple(b * weight for b, weight in zip(g, weights))
+        return equation.g(t, _move(x, 1, (1, shift))), equation.g(t, _move(x, -1, (1, shift)))
+
+    size = len(x)
+    above, below = either_side([tf.sqrt(h / 2) * sign for sign in signs[size:]])
+    new = []
+    for i in range(size):
+        areas = [1.0 if j == i else signs[i] if j < i else -signs[j] for j in range(size)]
+        ahead, behind = either_side([(dw[i] * w - h * area) / 2 for w, area in zip(dw, areas)])
+        new.append(x[i] + ((above[i] + below[i]) * dw[i] + ahead[i] - behind[i]) / 2)
+    return equation.reflect(tuple(new))
+
+
+def follow_drift(
+    equation: Equation, start: tf.Tensor, span: tf.Tensor, x: State, h: tf.Tensor, tolerance: float
+) -> tuple[State, tf.Tensor]:
+    """Solve the ODE over `span`, from trial steps `h` `[B]`; give the state and the next steps.
+
+    A row that blows up, or is too stiff to arrive in MAX_ATTEMPTS steps, ends as NaN.
+    """
+
+    def attempt(left: tf.Tensor, x: State, h: tf.Tensor) -> tuple[tf.Tensor, State, tf.Tensor]:
+        taken = tf.minimum(h, left)
+        new, gap = rk4_step(equation, start + (span - left), x, taken)
+        sizes = [tf.maximum(tf.abs(a), tf.abs(b)) for a, b in zip(x, new)]
+        floor = 1e-12 * sum(sizes) + 1e-30  # lets a variable grow from exactly zero
+        error = sum(tf.abs(e) / (size + floor) for e, size in zip(gap, sizes)) / tolerance
+        factor = 0.85 * tf.math.rsqrt(tf.sqrt(error))
+        factor = tf.where(factor > 0.2, tf.minimum(factor, 4.0), 0.2)  # NaN shrinks the step too
+        good = error <= 1
+        return (
+            tf.where(good, left - taken, left),
+            tuple(tf.where(good, b, a) for a, b in zip(x, new)),
+            tf.where(good & (taken < h), h, taken * factor),
+        )
+
+    def under_way(left: tf.Tensor, x: State, h: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any((left > 0) & (h > 1e-9 * span))
+
+    left, x, h = tf.while_loop(
+        under_way, attempt, (span + tf.zeros_like(h), x, h), maximum_iterations=MAX_ATTEMPTS
+    )
+    failed = left > 0
+    return tuple(tf.where(failed, np.nan, a) for a in x), tf.where(failed, 0.0, h)
+
+
+def solve(
+    equation: Equation,
+    initial: State,
+    times: Sequence[float] | np.ndarray,
+    *,
+    start_time: float | None = None,
+    step: float | None = None,
+    solver: str = "rk4",
+    tolerance: float = TOLERANCE,
+    seed: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """The state at each of `times`, `[B, T, D]`, from `initial` at `start_time`.
+
+    Args:
+        start_time: by default the first of `times`.
+        step: the longest fixed step. By default each gap between times takes two steps of an SDE
+            under "rk4" and a hundred under "euler_maruyama". An ODE under "rk4" needs none.
+        tolerance: the relative error allowed to the third-order estimate of each Runge-Kutta step.
+        seed: int32 `[2]`, for an SDE.
+    """
+    noisy = equation.diffusion is not None
+    stops = plan(times, start_time, step, solver, noisy)
+    starts, spans, noise_spans = (tf.constant(column, tf.float32) for column in stops[:3])
+    slots = tf.constant(stops[3], tf.int32)
+    shape = [len(initial), tf.shape(initial[0])[0]]
+
+    def increments(i: tf.Tensor) -> State:
+        return tuple(tf.unstack(tf.sqrt(noise_spans[i]) * normal(shape, seed, 2 * i), shape[0]))
+
+    def add_noise(i: tf.Tensor, x: State) -> State:
+        coins = normal([2 * shape[0], shape[1]], seed, 2 * i + 1) > 0
+        signs = tf.unstack(tf.where(coins, 1.0, -1.0), 2 * shape[0])
+        t = starts[i] + spans[i]
+        return diffusion_step(equation, t, x, noise_spans[i], increments(i), signs)
+
+    def advance(i: tf.Tensor, x: State, h: tf.Tensor, path: tf.TensorArray) -> tuple:
+        if solver == "euler_maruyama":
+            dw = increments(i) if noisy else None
+            x = euler_maruyama_step(equation, starts[i], x, spans[i], dw)
+        else:
+            x, h = follow_drift(equation, starts[i], spans[i], x, h, tolerance)
+            if noisy:
+                x = tf.cond(noise_spans[i] > 0, lambda: add_noise(i, x), lambda: x)
+        x = tf.nest.map_structure(lambda a: tf.ensure_shape(a, initial[0].shape), x)
+        return i + 1, x, h, path.write(slots[i], tf.stack(x))
+
+    first_step = tf.zeros_like(initial[0]) + max(stops[1].max(), 1e-30)
+    path = tf.TensorArray(tf.float32, len(times), element_shape=tf.stack(initial).shape)
+    *_, path = tf.while_loop(
+        lambda i, *_: i < len(stops[0]), advance, (0, tuple(initial), first_step, path)
+    )
+    return tf.transpose(path.stack(), [2, 0, 1])
+
+
+def plan(
+    times: Sequence[float] | np.ndarray,
+    start_time: float | None,
+    step: float | None,
+    solver: str,
+    noisy: bool,
+) -> np.ndarray:
+    """Cut time into stops `[4, S]`: start, span of drift, span of noise, index of the next time."""
+    if solver not in SOLVERS:
+        raise ValueError(f"solver must be one of {SOLVERS}, but is {solver!r}.")
+    if step is not None and not step > 0:
+        raise ValueError(f"step must be a positive length of time, but is {step!r}.")
+    times = np.asarray(times, np.float64)
+    if times.ndim != 1 or not times.size:
+        raise ValueError(f"times must be a list of numbers, but has shape {times.shape}.")
+    edges = np.append(times[0] if start_time is None else start_time, times)
+    gaps = np.diff(edges)
+    if not (np.isfinite(edges).all() and gaps[0] >= 0 and (gaps[1:] > 0).all()):
+        raise ValueError(
+            "times must be finite, strictly increasing and no earlier than start_time, but are "
+            f"{np.array2string(times, threshold=12)} with start_time {edges[0]}."
+        )
+
+    euler = solver == "euler_maruyama"
+    if step is None and (euler or noisy) and gaps.any():
+        step = float(np.median(gaps[gaps > 0])) / (100 if euler else 2)
+    counts = np.ceil(gaps / (step or np.inf) - 1e-6).clip(1)
+    if counts.sum() > MAX_STEPS:
+        raise ValueError(
+            f"A series would take {counts.sum():,.0f} steps, and the limit is {MAX_STEPS:,}. "
+            "Give a longer step or fewer times."
+        )
+
+    stops = []
+    for slot, (edge, gap, count) in enumerate(zip(edges, gaps, counts.astype(int))):
+        h = gap / count
+        if noisy and not euler:
+            inner = (np.arange(count)[:, None] + _GAUSS_POINTS).ravel()
+            noise = np.append(np.full(2 * count, h / 2), 0)
+        else:
+            inner, noise = np.arange(1, count), np.full(count, h)
+        knots = edge + h * np.concatenate([[0], inner, [count]])
+        stops.append([knots[:-1], np.diff(knots), noise, np.full(len(noise), slot)])
+    return np.concatenate(stops, axis=1)
+
+
+def _move(x: State, h: tf.Tensor | float, *slopes: tuple[float, State]) -> State:
+    """x + h Σ weight·slope."""
+    return tuple(a + h * sum(weight * k[i] for weight, k in slopes) for i, a in enumerate(x))
