@@ -31,6 +31,17 @@ class Run:
     steps: int
     shuffle: bool
     callbacks: keras.callbacks.CallbackList
+    automatic: bool  # `epochs` was not given
+    steps_per_epoch: int | None
+
+    def with_steps(self, steps: int) -> Run:
+        """This run, for an epoch of another length unless the user has fixed it."""
+        steps = self.steps_per_epoch or steps
+        self.callbacks.params["steps"] = steps
+        for callback in self.callbacks.callbacks:
+            if isinstance(callback, keras.callbacks.ProgbarLogger) and callback.progbar:
+                callback.progbar.target = callback.target = steps
+        return dataclasses.replace(self, steps=steps)
 
 
 class ImplicitModel(AlternatingModel):
@@ -101,21 +112,18 @@ class ImplicitModel(AlternatingModel):
             rows, held_out = rows.split(validation_split)
 
         default_epochs, default_batch_size = self.default_plan(len(rows))
-        epochs = epochs or default_epochs
+        automatic, epochs = epochs is None, epochs or default_epochs
         replicas = self.distribute_strategy.num_replicas_in_sync
         batch_size = max(min(batch_size or default_batch_size, len(rows)), replicas)
         steps = steps_per_epoch or -(-len(rows) // batch_size)
         self.observations.assign(len(rows))
         self.prepare_steps()
-        if resuming:
-            self._decay_steps.assign(epochs * steps)
-        else:
-            self.start_decay(epochs * steps)
+        self.start_decay(epochs * steps, done=initial_epoch * steps)
         verbose = 1 if verbose == "auto" else verbose
         callbacks = keras.callbacks.CallbackList(
             callbacks, True, verbose != 0, self, verbose=verbose, epochs=epochs, steps=steps
         )
-        run = Run(epochs, batch_size, steps, shuffle, callbacks)
+        run = Run(epochs, batch_size, steps, shuffle, callbacks, automatic, steps_per_epoch)
 
         self.stop_training = False
         callbacks.on_train_begin()
@@ -126,7 +134,7 @@ class ImplicitModel(AlternatingModel):
             logs = self.run_epoch(rows, epoch, run)
             if held_out is not None and (epoch + 1) % validation_freq == 0:
                 size = validation_batch_size or batch_size
-                scores = self._score(held_out, size, validation_steps, callbacks)
+                scores = self.score(held_out, size, validation_steps, callbacks)
                 logs |= {f"val_{name}": value for name, value in scores.items()}
             callbacks.on_epoch_end(epoch, logs)
             if self.stop_training:
@@ -156,7 +164,7 @@ class ImplicitModel(AlternatingModel):
         callbacks = keras.callbacks.CallbackList(
             callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=total
         )
-        logs = self._score(rows, batch_size, steps, callbacks)
+        logs = self.score(rows, batch_size, steps, callbacks)
         return logs if return_dict else list(logs.values())
 
     def rows(self, x: Any, y: Any = None) -> Rows:
@@ -215,9 +223,10 @@ class ImplicitModel(AlternatingModel):
             "Compile with a lower learning rate, and fit again."
         )
 
-    def _score(
+    def score(
         self, rows: Rows, batch_size: int, steps: int | None, callbacks: Any
     ) -> dict[str, float]:
+        """The mean logs of `test_step` over the rows."""
         totals: Counter[str] = Counter()
         seen = 0
         callbacks.on_test_begin()

@@ -2,7 +2,7 @@
 
 With q(β, z | x) = q(β) Π q(z_n | x_n, β), inference maximises
 
-    L = E_q[log p(β) − log q(β)] + Σ_n E_q[r(x_n, z_n, β)],    r = log p(x, z | β) − log q(x, z | β).
+    L = E_q[log p(β) − log q(β)] + Σ_n E_q[r(x_n, z_n, β)],   r = log p(x, z | β) − log q(x, z | β).
 
 Neither density in r need exist in closed form. The ratio head learns r as the logit of a
 classifier that tells the model's draws (class 1) from contrast draws (class 0).

@@ -12,7 +12,8 @@ import keras
 import numpy as np
 
 from dim_zoo.data.checks import check_count
-from dim_zoo.inference.seeds import Seeds, generator, seeded_globals
+from dim_zoo.inference.seeds import Seeds, generator
+from dim_zoo.inference.workers import seeded_globals
 
 FORMAT_VERSION = 1
 
@@ -71,20 +72,21 @@ class SavedModel(keras.Model):
             )
 
     def next_draw(self, seed: int | None = None) -> tuple[int, int]:
-        """The (seed, counter) of one public sampling call: new each time, unless `seed` is given."""
-        self.require_fitted()
+        """The (seed, counter) of a public sampling call: new each time, unless `seed` is set."""
         if seed is not None:
             return check_count(seed, "seed", minimum=0), 0
         self._draws.assign_add(1)
         return self.seed, int(self._draws.numpy())
 
     def draw_seeds(self, seed: int | None = None) -> Seeds:
-        """`next_draw` as TensorFlow seeds."""
+        """`next_draw` as TensorFlow seeds, for a fitted model."""
+        self.require_fitted()
         seed, counter = self.next_draw(seed)
         return Seeds(seed, "draws", counter)
 
     def draw_generator(self, seed: int | None = None) -> np.random.Generator:
-        """`next_draw` as a NumPy generator."""
+        """`next_draw` as a NumPy generator, for a fitted model."""
+        self.require_fitted()
         seed, counter = self.next_draw(seed)
         return generator(seed, "draws", counter)
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import random
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -35,25 +32,8 @@ class Seeds:
 
     def normal(self, shape: tf.Tensor | list | tuple) -> tf.Tensor:
         """Standard normal noise."""
-        return tf.random.stateless_normal(shape, self())
+        return tf.random.stateless_normal(shape, self(), alg="philox")
 
     def uniform(self, shape: tf.Tensor | list | tuple) -> tf.Tensor:
         """Uniform noise on [0, 1)."""
-        return tf.random.stateless_uniform(shape, self())
-
-
-@contextlib.contextmanager
-def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    """Seed Python's and NumPy's global generators from `rng`, and put them back afterwards.
-
-    Keras initialisers draw their seeds from the first; some simulators use the second.
-    """
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    seed = int(rng.integers(2**32))
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        return tf.random.stateless_uniform(shape, self(), alg="philox")

@@ -146,9 +146,9 @@ class AlternatingModel(SavedModel):
         self._replicated_step = tf.function(self._step_on_replicas)
         self.compiled_test_step = self._compiled(self.test_step, reduce_retracing=True)
 
-    def start_decay(self, steps: int) -> None:
-        """Let the default optimiser's learning rate fall on a cosine over the next `steps`."""
-        self._decay_start.assign(self.step)
+    def start_decay(self, steps: int, done: int = 0) -> None:
+        """Let the default optimiser's rate fall on a cosine over `steps`, `done` of them past."""
+        self._decay_start.assign(self.step - done)
         self._decay_steps.assign(steps)
 
     def run_steps(self, chunk: Arrays) -> dict[str, float]:

@@ -1,0 +1,107 @@
+"""A simulator model's data: observations, their covariates and their mask, as flat rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dim_zoo.data.checks import as_finite, as_numbers
+
+MAX_ROW_VALUES = 20_000
+
+
+def with_mask(x: Any, mask: Any) -> Any:
+    """`x` as a masked array that hides what `mask` does not mark as observed."""
+    if mask is None:
+        return x
+    x, observed = as_numbers(x), as_numbers(mask, "mask")
+    if observed.shape != x.shape or not np.isin(observed, (0, 1)).all():
+        raise ValueError(
+            f"`mask` must be a boolean array of the data's shape {x.shape}, True where a value "
+            f"was observed, but it is {observed.dtype} of shape {observed.shape}."
+        )
+    if not observed.any():
+        raise ValueError("`mask` marks no value as observed. Set it True where there are data.")
+    return np.ma.masked_array(x, observed == 0)
+
+
+def as_observed(x: Any) -> np.ndarray:
+    """Checked observations, with NaN where they are masked."""
+    advice = "Drop that row, or mark missing values with `mask=`."
+    if not np.ma.is_masked(x):
+        return as_finite(x, "x", advice)
+    values = as_finite(x.filled(0), "x", advice)
+    return np.where(x.mask, np.nan, values)
+
+
+@dataclass(frozen=True)
+class RowShapes:
+    """The shape of one observation and of its covariates (None without any)."""
+
+    x: tuple[int, ...]
+    context: tuple[int, ...] | None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.x_size <= MAX_ROW_VALUES - self.context_size:
+            raise ValueError(
+                f"One observation and its covariates must hold from 1 to {MAX_ROW_VALUES:,} "
+                f"numbers, but they hold {self.size:,}. Thin or summarise them."
+            )
+
+    @property
+    def x_size(self) -> int:
+        return math.prod(self.x)
+
+    @property
+    def context_size(self) -> int:
+        return 0 if self.context is None else math.prod(self.context)
+
+    @property
+    def size(self) -> int:
+        return self.context_size + self.x_size
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """For each flat column, the quantity that it measures: a series keeps it over time."""
+        channels = self.x[-1] if len(self.x) > 1 else self.x_size
+        x = self.context_size + np.arange(self.x_size) % channels
+        return np.concatenate([np.arange(self.context_size), x])
+
+    def read(self, x: Any, context: Any) -> tuple[np.ndarray, ...]:
+        """`(x [N, x_size],)`, or with covariates `(x, context [N, ...])`."""
+        x = _as_rows(as_observed(x), self.x, "x", "the simulator returns")
+        x = x.reshape(len(x), -1)
+        if (context is None) != (self.context is None):
+            wanted = "no covariates" if self.context is None else "covariates too (`context`)"
+            raise ValueError(f"This model was fitted with {wanted}, so pass {wanted}.")
+        if self.context is None:
+            return (x,)
+        context = _as_rows(as_finite(context, "context"), self.context, "context", "fitting had")
+        if len(context) != len(x):
+            raise ValueError(
+                f"`context` must have a row for each of the {len(x)} observations, but it has "
+                f"{len(context)}. The order is `fit(context, x)`."
+            )
+        return x, context
+
+
+def flat_rows(x: np.ndarray, context: np.ndarray | None = None) -> np.ndarray:
+    """`[B, context_size + x_size]`: covariates first, so that x is predicted from them."""
+    x = x.reshape(len(x), -1)
+    return x if context is None else np.hstack([context.reshape(len(x), -1), x])
+
+
+def _as_rows(array: np.ndarray, shape: tuple[int, ...], name: str, source: str) -> np.ndarray:
+    def squeezed(sizes: tuple[int, ...]) -> list[int]:
+        return [size for size in sizes if size != 1]
+
+    if squeezed(shape) not in (squeezed(array.shape[1:]), squeezed(array.shape)):
+        raise ValueError(
+            f"`{name}` has shape {array.shape}, so its rows have shape {array.shape[1:]}, but "
+            f"{source} rows of shape {shape}. Pass [N, ...] with one row for each independent "
+            "observation."
+        )
+    return array.reshape(-1, *shape)

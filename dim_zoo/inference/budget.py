@@ -1,0 +1,89 @@
+"""How many simulations and training steps each part of a fit gets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from dim_zoo.layers.embeddings import E
+
+MIN_SIMULATIONS = 200
+TRIAL_ROWS = 23
+MAX_ROUNDS = 16
+ROUND_VALUES = 2**24
+"""The most simulated numbers that a round holds for training."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The plan for `observations` rows of `width` numbers, `size` parameters and a cap or none."""
+
+    observations: int
+    size: int
+    width: int
+    cap: int | None
+    has_locals: bool
+
+    @property
+    def calibrated(self) -> float:
+        """The calibration's share of the log ratio: none up to 4 observations, all from 12.
+
+        Below that, the head's own error is summed too few times to matter, and the posterior is
+        too wide for polynomials. Both estimate the same thing, so any blend of them does too.
+        """
+        return min(max(math.log(self.observations / 4) / math.log(3), 0), 1)
+
+    @property
+    def tempered(self) -> float:
+        """Proposals are the posterior as if of this many observations."""
+        return min(self.observations / 2.25, E("TEMP", 3))
+
+    @property
+    def long_rounds(self) -> int:
+        """Long rounds that follow once the proposal has settled."""
+        return 1 if self.calibrated == 1 else E("LONG", 2)
+
+    def steps(self, long: bool) -> int:
+        """Training steps in a round."""
+        effort = min(max((self.size * min(self.width, 16)) ** 0.5 / 4, 0.5), 4)
+        if not long:
+            return 50 * round(E("ZOOM", 6) * effort**0.5)
+        return 50 * round(E("STEPS", 24) * effort * (1 if self.calibrated == 1 else E("SMALL", 3)))
+
+    def round_rows(self, long: bool, used: int, rounds_left: int, wanted: int | None) -> int:
+        """Simulations for a round, after `used` in those before it."""
+        wanted = min(
+            wanted or self.steps(long) * E("ROWS", 96), max(ROUND_VALUES // self.width, 4096)
+        )
+        if self.cap is None:
+            return wanted
+        share = int((self.cap - self.check_rows) * (1 - 0.6 * self.calibrated))
+        left = max(share - used, 0)
+        return min(wanted, left // rounds_left if long else min(left // 4, share // 7))
+
+    @property
+    def check_rows(self) -> int:
+        """Posterior predictive simulations, for the misfit test and the local latents."""
+        wanted = max(2 * self.observations, 65_536 if self.has_locals else 8192)
+        return (
+            wanted if self.cap is None else min(wanted, self.cap // (6 if self.has_locals else 25))
+        )
+
+    def stages(self, used: int) -> list[tuple[float, int]]:
+        """For each stage of calibration, the observations it is tempered to and its simulations."""
+        half, wide = self.observations / 2, 30_000 + 8_000 * self.size
+        stages = [(min(n, half), wide) for n in (8.0, 32.0, 128.0)]
+        while (n := 8 * stages[-1][0]) < half / 2:
+            stages.append((n, max(16_000, int(8 * n))))
+        if half > 128:
+            stages += [(half, max(30_000, k * self.observations)) for k in (6, 13)]
+        total = sum(rows for _, rows in stages)
+        left = total if self.cap is None else self.cap - self.check_rows - used
+        if left >= total:
+            return stages
+        # Fewer simulations cannot place a narrower design, so a small budget stays wide.
+        stages = [(min(n, half), 1) for n in (8.0, 32.0, 128.0) if n == 8 or 40 * n < left]
+        while (n := 8 * stages[-1][0]) < min(half, left / 20):
+            stages.append((n, 1))
+        stages.append((min(half, left / 20), 1 + 3 * (half > 128)))
+        return [(n, left * k // sum(k for _, k in stages)) for n, k in stages]

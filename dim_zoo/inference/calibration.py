@@ -1,0 +1,250 @@
+"""Calibration: the head's last layer, worked out again on fresh simulations.
+
+An error in the head is summed over N observations. So at large N only its features T(x) are kept,
+and the weights that turn them into a log ratio are replaced by ones that are right whatever T is:
+
+    r(x, β) = θ(β) · T(x) − K(θ(β)),    with θ(β) such that K′(θ(β)) = E[T | β],
+
+where K is the log moment generating function of T near the data. This is exact when T is
+sufficient, as in a conjugate model, and tends to the Normal law of the mean of T as N grows. Weak
+features, and noise in the estimate of E[T | β], widen the posterior and do not move it.
+
+Features are taken relative to their mean over the data, so the first term sums to zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from dim_zoo.inference.mixture import Mixture, fit_gaussian
+from dim_zoo.inference.polynomials import Basis, Points, best_basis, inverse_root, orthonormal
+from dim_zoo.inference.sampler import resample
+
+ATOMS = 768
+
+
+@dataclass
+class Stage:
+    """Simulations at G design points, drawn from the posterior as if of `n` observations."""
+
+    n: float
+    points: Points
+    counts: np.ndarray  # [G] simulations that worked at each point
+    means: np.ndarray  # [G, K] their mean features
+    covariance: np.ndarray  # [K, K] of the features at a fixed point
+    pool: np.ndarray  # [·, K] the features of some single simulations
+
+
+@dataclass
+class Calibration:
+    """The mean log ratio of the data, −K(θ(β)), with K(θ) = log Σ_a w_a exp(θ·s_a) + θᵀGθ / 2."""
+
+    bases: list[Basis]
+    coefficients: np.ndarray  # [terms, r]: θ(β) = terms(β) @ coefficients
+    atoms: np.ndarray  # [A, r] s_a, in the r directions of T that bear on β
+    atom_weights: np.ndarray  # [A] w_a
+    gaussian: np.ndarray  # [r, r] G
+    inflation: float  # how much of the posterior's variance is due to the data alone, inverted
+
+    def terms(self, points: Points) -> np.ndarray:
+        return np.hstack([basis(points) for basis in self.bases])
+
+    def __call__(self, points: Points) -> np.ndarray:
+        return -self.cumulant(self.terms(points) @ self.coefficients)[0]
+
+    def cumulant(self, theta: np.ndarray, slope: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """K(θ), and K′(θ) if `slope` is set."""
+        mean = theta @ self.gaussian
+        value = np.einsum("br,br->b", mean, theta) / 2
+        if len(self.atoms):
+            tilt = theta.astype(np.float32) @ self.atoms.T.astype(np.float32)
+            top = tilt.max(1, keepdims=True)
+            tilt -= top
+            np.exp(tilt, out=tilt)
+            columns = np.column_stack([np.ones(len(self.atoms)), self.atoms][: 1 + slope])
+            sums = tilt @ (columns * self.atom_weights[:, None]).astype(np.float32)
+            value = value + top[:, 0] + np.log(sums[:, 0], dtype=np.float64)
+            if slope:
+                mean = mean + sums[:, 1:] / sums[:, :1]
+        return value, mean
+
+
+def calibrate(
+    stages: list[Stage], local: Mixture, n: float, rng: np.random.Generator | None = None
+) -> Calibration:
+    """Calibrate for `n` observations, around the last stage, whose design `local` describes.
+
+    Without `rng`, K is Normal: that is enough to place the next stage.
+    """
+    last = stages[-1]
+    directions, clarity = _informative_directions(stages, local)
+    white = inverse_root(directions.T @ last.covariance @ directions, 1e-12)
+    # Noise makes a direction look steeper than it is. Count that as more noise in the data.
+    blur = white.T @ (directions.T @ last.covariance @ directions / np.outer(clarity, clarity))
+    blur = blur @ white - np.eye(white.shape[1])
+    directions = directions @ white
+    if not directions.shape[1]:
+        flat = Basis(fit_gaussian(last.points.beta), 0)
+        return Calibration([flat], np.zeros((1, 0)), *(np.zeros(s) for s in [(0, 0), 0, (0, 0)]), 1)
+
+    # The widest stages show the directions best, but a polynomial cannot follow them far out.
+    stages = [stage for stage in stages if stage.n >= min(30, last.n / 4)]
+    basis, coefficients, error, weights = _regress(stages, directions, local)
+
+    fitted = basis(last.points) @ coefficients
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(fitted.T)))
+    axes = axes[:, variances > min(0.03 / n, variances[-1] / 2)]
+    directions, coefficients, r = directions @ axes, coefficients @ axes, axes.shape[1]
+    noise = axes.T @ blur @ axes + n * error * np.eye(r)
+    normal = Calibration(
+        [basis],
+        coefficients @ np.linalg.inv(np.eye(r) + noise),
+        np.zeros((0, r)),
+        np.zeros(0),
+        np.eye(r) + noise,
+        1 + np.trace(noise) / max(r, 1),
+    )
+    if rng is None:
+        return normal
+    pool = last.pool @ directions
+    theta = normal.terms(last.points[:128]) @ normal.coefficients
+    skew = n * np.mean(((pool - pool.mean(0)) @ (theta - theta.mean(0)).T) ** 3, 0) / 3
+    if np.median(np.abs(skew)) < 0.05:
+        return normal
+    return _tilt(normal, stages, weights, directions, noise, *_atoms(pool, rng))
+
+
+def _informative_directions(stages: list[Stage], local: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """The combinations of features whose mean changes with β by more than noise would.
+
+    Also the share of each one's apparent change that is real (Gavish and Donoho, 2017).
+    """
+    points = Points.join([stage.points for stage in stages])
+    counts = np.concatenate([stage.counts for stage in stages])
+    means = np.vstack([stage.means for stage in stages])
+    means = means - counts @ means / counts.sum()
+    covariance = np.mean([stage.covariance for stage in stages], 0)
+    # The floor keeps what never varies at fixed β, yet changes with β, in view.
+    floor = 1e-7 * np.trace(covariance + means.T @ means / len(means)) / len(covariance) + 1e-30
+    white = inverse_root(covariance + floor * np.eye(len(covariance)), 0)
+    white = white[:, -max(2, int(counts.sum() - len(counts)) // 40) :]
+    k = max(np.trace(white.T @ covariance @ white), 1)
+
+    whole = fit_gaussian(points.beta)
+    bases = [Basis(whole, 1), Basis(whole, 2), Basis(local, 1)]
+    terms = np.hstack([basis(points) for basis in bases if len(basis) <= max(len(points) / 4, 2)])
+    rotation = orthonormal(terms, counts)
+    _, sizes, axes = np.linalg.svd(((terms @ rotation).T * counts) @ means @ white, False)
+    p = rotation.shape[1] - 1
+    real = sizes > k**0.5 + p**0.5 + 2
+    clarity = np.sqrt((sizes[real] ** 2 - k - p) ** 2 - 4 * k * p) / sizes[real] ** 2
+    return white @ axes[real].T, clarity
+
+
+def _regress(
+    stages: list[Stage], directions: np.ndarray, local: Mixture
+) -> tuple[Basis, np.ndarray, float, list[np.ndarray]]:
+    """Fit E[T | β]. Also give the fit's variance over the last design, and each stage's weights."""
+    points = Points.join([stage.points for stage in stages])
+    means = np.vstack([stage.means for stage in stages]) @ directions
+    r = directions.shape[1]
+    noises = [np.trace(directions.T @ s.covariance @ directions) / r / s.counts for s in stages]
+    weights = [1 / noise for noise in noises]
+    ends = np.cumsum([len(stage.points) for stage in stages])[:-1]
+
+    def fit(basis: Basis) -> tuple[float, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        terms, weight = basis(points), np.concatenate(weights)
+        rotation = orthonormal(terms, weight)
+        terms = terms @ rotation
+        solution = (terms.T * weight) @ means
+        misses = ((means - terms @ solution) ** 2).mean(1)
+        return weight @ misses + 2 * len(solution), (rotation, solution, misses)
+
+    for _ in range(3):
+        basis, (rotation, solution, misses) = best_basis(points, local, fit, len(points) // 4)
+        # What a polynomial cannot follow does not average out over points as noise does.
+        excess = [
+            max(np.mean(miss - noise) - 3 * np.std(miss - noise) / len(miss) ** 0.5, 0)
+            for miss, noise in zip(np.split(misses, ends), noises, strict=True)
+        ]
+        if not any(excess):
+            break
+        weights = [
+            1 / (noise + extra * max(len(noise) / len(basis), 1))
+            for noise, extra in zip(noises, excess, strict=True)
+        ]
+
+    # Split the fit into independent patterns over the last design, and drop those that are only
+    # noise: along a direction that the data do not identify, they would pass for information.
+    terms = basis(stages[-1].points) @ rotation
+    centre = terms.mean(0)
+    spreads, patterns = np.linalg.eigh(np.atleast_2d(np.cov(terms.T)))
+    strengths = patterns.T @ solution
+    idle = ((strengths**2).sum(1) < special.chdtri(r, 1e-3)) & (spreads > 0)
+    dropped = patterns[:, idle] @ strengths[idle]
+    constant = (basis(points) @ rotation).T @ np.concatenate(weights)
+    constant /= centre @ constant
+    solution = solution - dropped + np.outer(constant, centre @ dropped)
+    error = centre @ centre + spreads[~idle].sum() + excess[-1]
+    return basis, rotation @ solution, float(error), weights
+
+
+def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A small weighted set with the mean, covariance and rare values of `pool`."""
+    _, first, counts = np.unique(
+        pool[:, -1].round(4), return_index=True, return_counts=True, equal_nan=False
+    )
+    mean, r = pool.mean(0), pool.shape[1]
+    if len(first) <= ATOMS:
+        atoms, weights = pool[first], counts / len(pool)
+    else:
+        interest = r + ((pool - mean) ** 2).sum(1)
+        chosen = resample(interest, ATOMS, rng)
+        atoms, weights = pool[chosen], 1 / interest[chosen] / np.sum(1 / interest[chosen])
+    atoms = atoms - weights @ atoms
+    own, wanted = (
+        np.linalg.cholesky(covariance + 1e-9 * np.eye(r))
+        for covariance in ((atoms.T * weights) @ atoms, np.atleast_2d(np.cov(pool.T)))
+    )
+    return mean + np.linalg.solve(own, atoms.T).T @ wanted.T, weights
+
+
+def _tilt(
+    normal: Calibration,
+    stages: list[Stage],
+    weights: list[np.ndarray],
+    directions: np.ndarray,
+    noise: np.ndarray,
+    atoms: np.ndarray,
+    atom_weights: np.ndarray,
+) -> Calibration:
+    """Fit θ(β) by maximum likelihood, with K taken from the atoms."""
+    near = [i for i, stage in enumerate(stages) if stage.n >= stages[-1].n / 4]
+    points = Points.join([stages[i].points for i in near])
+    means = np.vstack([stages[i].means for i in near]) @ directions
+    weight = np.concatenate([weights[i] for i in near])
+    weight = weight / weight.sum()
+    # θ is not E[T | β], so it gets terms of its own: a log rate, say, where the mean is a rate.
+    whole = fit_gaussian(points.beta)
+    own = [b for b in (Basis(whole, k) for k in (1, 2, 3)) if b.degree == 1 or len(b) <= 56][-1]
+    result = Calibration(
+        [*normal.bases, own], np.zeros(0), atoms, atom_weights, noise, normal.inflation
+    )
+    terms = result.terms(points)
+    rotation = orthonormal(terms, weight)
+    terms = terms @ rotation
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        theta = terms @ flat.reshape(terms.shape[1], -1)
+        value, mean = result.cumulant(theta, slope=True)
+        gradient = (terms.T * weight) @ (mean - means)
+        return weight @ (value - (theta * means).sum(1)), gradient.ravel()
+
+    start = np.zeros(terms.shape[1] * means.shape[1])
+    options = {"maxfun": 40, "ftol": 1e-8, "gtol": 0.003 / stages[-1].n ** 0.5}
+    best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
+    result.coefficients = rotation @ best.x.reshape(terms.shape[1], -1)
+    return result

@@ -1,0 +1,66 @@
+"""Simulated trials that look like the observed ones, within a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dim_zoo.data.observations import flat_rows
+from dim_zoo.data.rows import Rows
+from dim_zoo.inference.prior import Params, Prior
+from dim_zoo.inference.simulation import Simulator
+
+WAVE_VALUES = 2**22
+"""Simulations are made and read in waves of about this many numbers, and then dropped."""
+
+
+@dataclass
+class Trials:
+    """Flat rows `[B, D]`, whether each simulation worked, and its local latents."""
+
+    rows: np.ndarray
+    worked: np.ndarray
+    locals: Params
+
+
+class Experiment:
+    """Runs the simulator at the covariates, and under the masks, of random observed rows."""
+
+    def __init__(self, simulator: Simulator, prior: Prior, data: Rows, used: int) -> None:
+        self.simulator, self.prior, self.used, self.failed = simulator, prior, used, 0
+        self.x, self.context = (*data.arrays, None)[:2]
+        self.masked = bool(self.x.dtype.kind == "f" and np.isnan(self.x.min()))
+        self.width = self.observed(slice(1)).shape[1]
+        self.wave = min(max(WAVE_VALUES // self.width, 256), 2**17)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def observed(self, index: np.ndarray | slice) -> np.ndarray:
+        """Some of the observed rows."""
+        return flat_rows(self.x[index], None if self.context is None else self.context[index])
+
+    def observed_waves(self) -> Iterator[np.ndarray]:
+        """All the observed rows, a wave at a time."""
+        return (self.observed(slice(i, i + self.wave)) for i in range(0, len(self), self.wave))
+
+    def run(self, beta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Trials:
+        """`repeats` trials in a row at each β."""
+        params = {k: np.repeat(v, repeats, 0) for k, v in self.prior.to_params(beta).items()}
+        count = len(beta) * repeats
+        like = rng.integers(len(self), size=count)
+        context = None if self.context is None else self.context[like]
+        x, z = self.simulator(params, context, rng)
+        x = x.reshape(count, -1)
+        good = np.isfinite(x)
+        if self.masked:
+            missing = np.isnan(self.x[like])
+            x, good = np.where(missing, np.nan, x), good | missing
+        worked = np.ones(count, bool) if good.all() else good.all(1)
+        if not worked.all():
+            x[~worked] = 0
+        self.used += count
+        self.failed += count - int(worked.sum())
+        return Trials(flat_rows(x, context), worked, z)

@@ -1,0 +1,90 @@
+"""The factorised ratio head, r(x, β) = T(x) · η(β) + a(β).
+
+One matrix product scores every x in a batch against every β, and the sum of r over N observations
+needs only the mean of T.
+"""
+
+from __future__ import annotations
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.inference.mixture import fit_gaussian
+from dim_zoo.inference.sampler import LogDensity
+from dim_zoo.layers.embeddings import E, Embedding, GatedNetwork, _affine, dense
+
+RANK = E("RANK", 32)
+REFERENCE = 64
+
+
+class FactorisedHead(keras.Layer):
+    """`head(rows [N, channels, D], beta [B, d])` gives log ratios `[N, B]`."""
+
+    def __init__(self, embedding: Embedding, size: int) -> None:
+        super().__init__(name="ratio_head")
+        self.embedding = embedding
+        self.rank = max(RANK, 2 * size)
+        self.to_statistics = dense(embedding.size, self.rank, gain=0.5)
+        self.beta_network = GatedNetwork(size, (E("BH", 64),) * E("BL", 1), E("BU", 32))
+        self.to_weights = dense(size + E("BU", 32), self.rank + 1, gain=0.2)
+        fixed = {"initializer": "zeros", "dtype": "float64", "trainable": False, "autocast": False}
+        self.centre = self.add_weight(shape=(size,), name="centre", **fixed)
+        self.whitening = self.add_weight(shape=(size, size), name="whitening", **fixed)
+        self.reference = self.add_weight(shape=(REFERENCE, size), name="reference", **fixed)
+        self.built = True
+        self._convert_input_args = False  # β stays float64 until it is centred
+        rows = tf.TensorSpec((None, embedding.channels, embedding.shapes.size))
+        beta = tf.TensorSpec((None, size), tf.float64)
+        self._features = tf.function(self._all_features, [rows], autograph=False)
+        self._weights_at = tf.function(self.weights_at, [beta], autograph=False)
+
+    def look_at(self, beta: np.ndarray, rescale: bool) -> None:
+        """Take the proposal that `beta` came from as the reference, and perhaps as the units."""
+        self.reference.assign(np.resize(beta, self.reference.shape))
+        if rescale:
+            frame = fit_gaussian(beta)
+            self.centre.assign(frame.means[0])
+            self.whitening.assign(np.linalg.inv(frame.roots[0]).T)
+
+    def suits(self, beta: np.ndarray) -> bool:
+        """Whether these β still come out near unit size."""
+        white = (beta - self.centre.numpy()) @ self.whitening.numpy()
+        return bool(np.linalg.eigvalsh(np.atleast_2d(np.cov(white.T))).min() > 0.4**2)
+
+    def statistics(self, rows: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """(T(x), 1), `[N, rank + 1]`."""
+        statistics = _affine(self.to_statistics, self.embedding.call(rows, training))
+        return tf.pad(statistics, [[0, 0], [0, 1]], constant_values=1.0)
+
+    def weights_at(self, beta: tf.Tensor) -> tf.Tensor:
+        """(η(β), a(β)), `[B, rank + 1]`."""
+        white = tf.cast(tf.matmul(beta - self.centre, self.whitening), tf.float32)
+        return _affine(self.to_weights, tf.concat([white, self.beta_network.call(white)], 1))
+
+    def call(self, rows: tf.Tensor, beta: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.matmul(self.statistics(rows, training), self.weights_at(beta), transpose_b=True)
+
+    def normalised(self, rows: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+        """log p(x | β) − log m(x), `[N, B]`, where m is the marginal under the proposal."""
+        ratios = self.call(rows, tf.concat([self.reference, beta], 0))
+        marginal = tf.reduce_logsumexp(ratios[:, :REFERENCE], 1, keepdims=True) - np.log(REFERENCE)
+        return ratios[:, REFERENCE:] - tf.stop_gradient(marginal)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """What calibration reads, `[N, K]`: the last hidden layer and, of a short row, moments."""
+        return np.vstack(
+            [self._features(rows[i : i + 4096]).numpy() for i in range(0, len(rows), 4096)]
+        )
+
+    def mean_log_ratio(self, mean_features: np.ndarray) -> LogDensity:
+        """The mean of r over observations with these mean features, as a function of β."""
+        kernel, bias = self.to_statistics.get_weights()
+        statistics = np.append(mean_features[: len(kernel)] @ kernel + bias, 1)
+        return lambda beta: self._weights_at(beta).numpy() @ statistics
+
+    def _all_features(self, rows: tf.Tensor) -> tf.Tensor:
+        features = [self.embedding.call(rows)]
+        if rows.shape[2] <= 24:
+            features += [rows[:, 1], tf.square(rows[:, 1])]
+        return tf.concat(features, 1)

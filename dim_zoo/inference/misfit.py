@@ -1,0 +1,74 @@
+"""The misfit test: can the simulator, at the posterior, produce the data at all?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from dim_zoo.inference.polynomials import inverse_root
+
+LEVEL = 0.01
+
+
+class MisfitWarning(UserWarning):
+    """The fitted simulator does not produce data like the observed."""
+
+
+@dataclass
+class Misfit:
+    """The test's result. `rejected` means `p_value < 0.01`."""
+
+    statistic: float
+    degrees_of_freedom: float
+    p_value: float
+    rejected: bool
+    message: str
+
+
+def check_misfit(
+    gap: np.ndarray,
+    pool: np.ndarray,
+    observations: int,
+    simulations: int,
+    failed_share: float,
+    rng: np.random.Generator,
+) -> Misfit:
+    """Test `gap`, the mean features of posterior predictive simulations less those of the data.
+
+    The statistic is the gap's squared length, in units of its noise. Features can be far from
+    Normal, so its law is found by resampling `pool`, the features of single simulations.
+    `failed_share` of the simulations failed, which no observation did.
+    """
+    # One half whitens and the other is resampled: to both it and the data the whitening is new.
+    first, second = pool[::2] - pool.mean(0), pool[1::2] - pool[1::2].mean(0)
+    covariance = first.T @ first / len(first)
+    floor = 1e-4 * np.trace(covariance) / len(covariance) + 1e-8
+    white = inverse_root(covariance + floor * np.eye(len(covariance)), 0)
+    statistic = float(np.sum((gap @ white) ** 2) / (1 / observations + 1 / simulations))
+
+    second, size = (second @ white).astype(np.float32), min(observations, 128)
+    sums = sum(second[rng.integers(len(second), size=2000)] for _ in range(size))
+    null = np.sum(np.square(sums), 1, dtype=np.float64) / size + 1e-3
+    scale = max(null.var() / null.mean() / 2, 1e-3)
+    freedom = null.mean() / scale
+    p_value = float(max(special.chdtrc(freedom, statistic / scale), np.mean(null >= statistic)))
+    p_survival = (1 - failed_share) ** min(observations, simulations)
+    if failed_share:
+        p_value = min(1.0, 2 * min(p_value, p_survival))
+
+    message = f"The simulator can produce data like these (p = {p_value:.2g})."
+    if p_value < LEVEL:
+        message = (
+            f"The model does not fit: at the posterior, the simulator does not produce data like "
+            f"these (p = {p_value:.2g}), so do not trust the posterior. "
+        )
+        if p_survival < LEVEL:
+            message += (
+                f"{failed_share:.1%} of simulations there fail, but no observation did. If failed "
+                "trials were left out of the data, pass failures='discarded'."
+            )
+        else:
+            message += "Check the data's units, the range of the prior and the simulator's noise."
+    return Misfit(statistic / scale, float(freedom), p_value, p_value < LEVEL, message)

@@ -1,0 +1,119 @@
+"""Gaussian mixtures over β: the proposals that simulations and Metropolis steps are drawn from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_COMPONENTS = 16
+
+
+def log_sum_exp(values: np.ndarray) -> np.ndarray:
+    """Over the first axis. SciPy's spends ten times as long on arrays of the sizes used here."""
+    top = values.max(0)
+    return top + np.log(np.exp(values - top).sum(0))
+
+
+@dataclass
+class Mixture:
+    """Weights `[C]`, means `[C, d]` and Cholesky factors `[C, d, d]`."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    roots: np.ndarray
+
+    def whiten(self, points: np.ndarray) -> np.ndarray:
+        """Points `[B, d]` in the coordinates of each component, `[C, d, B]`."""
+        return np.linalg.inv(self.roots) @ (points.T - self.means[:, :, None])
+
+    def joint(self, points: np.ndarray) -> np.ndarray:
+        """log p(component, point), `[C, B]`, up to a constant."""
+        white = self.whiten(points)
+        volume = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(1)
+        return (np.log(self.weights) - volume)[:, None] - np.einsum("cdb,cdb->cb", white, white) / 2
+
+    def log_prob(self, points: np.ndarray) -> np.ndarray:
+        """The log density, up to a constant that depends only on d."""
+        return log_sum_exp(self.joint(points))
+
+    def shares(self, points: np.ndarray) -> np.ndarray:
+        """p(component | point), `[C, B]`."""
+        joint = self.joint(points)
+        return np.exp(joint - log_sum_exp(joint))
+
+    def noise(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A zero-mean draw with the covariance of each of the given components."""
+        noise = rng.standard_normal((len(components), self.means.shape[1]))
+        for c, root in enumerate(self.roots):
+            noise[components == c] = noise[components == c] @ root.T
+        return noise
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`n` independent draws."""
+        components = rng.choice(len(self.weights), n, p=self.weights)
+        return self.means[components] + self.noise(components, rng)
+
+    def with_tails(self, share: float = 0.15) -> Mixture:
+        """This mixture, with a share of its mass spread wider and evenly over its components."""
+        count, d = self.means.shape
+        return Mixture(
+            np.concatenate([(1 - share) * self.weights, np.full(count, share / count)]),
+            np.concatenate([self.means, self.means]),
+            np.concatenate([self.roots, (1.2 + 1.3 / d**0.5) * self.roots]),
+        )
+
+    def covers(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point lies where some component would put one draw in a few thousand."""
+        white = self.whiten(points)
+        radius = self.means.shape[1] ** 0.5 + 2.5
+        return np.einsum("cdb,cdb->cb", white, white).min(0) < radius**2
+
+
+def fit_gaussian(points: np.ndarray) -> Mixture:
+    """The one Gaussian with the mean and covariance of `points`."""
+    return _maximise(points, np.ones((1, len(points))))
+
+
+def fit_mixture(points: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """Fit by EM, doubling the number of components while that pays on the BIC."""
+    n, d = points.shape
+    price = 0.5 * np.log(n) * (d + 1) * (d + 2) / 2
+
+    def score(mixture: Mixture) -> float:
+        return mixture.log_prob(points).sum() - price * len(mixture.weights)
+
+    best = fit_gaussian(points)
+    white, best_score = best.whiten(points)[0], score(best)
+    count = 4  # two can be no better than one on a ring or a grid of modes
+    while count <= min(MAX_COMPONENTS, n // (8 * (d + 4))):
+        mixture = _maximise(points, _seed_clusters(white, count, rng))
+        for _ in range(10):
+            mixture = _maximise(points, mixture.shares(points))
+        if (value := score(mixture)) < best_score:
+            break
+        best, best_score, count = mixture, value, 2 * count
+    return best
+
+
+def _seed_clusters(white: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Assign points `[d, B]` to the nearest of `count` centres, chosen as in k-means++."""
+    distances = np.empty((count, white.shape[1]))
+    chances = np.ones(white.shape[1])
+    for c in range(count):
+        centre = white[:, rng.choice(len(chances), p=chances / chances.sum())]
+        distances[c] = ((white - centre[:, None]) ** 2).sum(0)
+        chances = distances[: c + 1].min(0) + 1e-300
+    return (distances.argmin(0) == np.arange(count)[:, None]).astype(float)
+
+
+def _maximise(points: np.ndarray, shares: np.ndarray) -> Mixture:
+    d = points.shape[1]
+    counts = shares.sum(1)
+    enough = (counts >= 2 * d + 4) | (counts == counts.max())
+    shares, counts = shares[enough], counts[enough]
+    means = shares @ points / counts[:, None]
+    centred = points.T - means[:, :, None]
+    covariances = (centred * shares[:, None]) @ centred.transpose(0, 2, 1) / counts[:, None, None]
+    floor = 1e-12 * points.var(0) + (1e-14 * np.abs(points).max(0)) ** 2 + 1e-300
+    return Mixture(counts / counts.sum(), means, np.linalg.cholesky(covariances + np.diag(floor)))

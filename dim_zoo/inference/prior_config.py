@@ -1,0 +1,71 @@
+"""TFP distributions as JSON. Reading one back calls only TFP's distributions and bijectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+_KINDS = {
+    "distribution": (tfp.distributions, tfp.distributions.Distribution),
+    "bijector": (tfp.bijectors, tfp.bijectors.Bijector),
+    "operator": (tf.linalg, tf.linalg.LinearOperator),
+}
+
+
+def describe(distribution: Any) -> Any:
+    """A distribution's class and arguments, or None if it holds code of the user's."""
+    try:
+        return _describe(distribution)
+    except TypeError:
+        return None
+
+
+def _describe(value: Any) -> Any:
+    for kind, (module, base) in _KINDS.items():
+        if isinstance(value, base):
+            name = type(value).__name__.lstrip("_")
+            if not type(value).__module__.startswith("tensorflow") or not hasattr(module, name):
+                raise TypeError(name)
+            arguments = {k: _describe(v) for k, v in value.parameters.items() if k != "name"}
+            return {"kind": kind, "class": name, "arguments": arguments}
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, list | tuple) and not all(np.isscalar(item) for item in value):
+        return [_describe(item) for item in value]
+    if isinstance(value, tf.DType):
+        return "float64" if value.is_floating else value.name
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(type(value))
+    return {"kind": "array", "values": array.tolist(), "whole": array.dtype.kind != "f"}
+
+
+def rebuild(config: Any) -> Any:
+    """The distribution that `describe` described, in float64."""
+    if isinstance(config, list):
+        return [rebuild(item) for item in config]
+    if not isinstance(config, dict):
+        return config
+    if config["kind"] == "array":
+        return np.array(config["values"], None if config["whole"] else np.float64)
+    module, base = _KINDS[config["kind"]]
+    cls = getattr(module, config["class"], None)
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise ValueError(f"The saved prior names {config['class']!r}, which is no {base.__name__}.")
+    arguments = {name: rebuild(value) for name, value in config["arguments"].items()}
+    # TFP takes whole numbers for real arguments, as in Normal(0, 1), and makes them float32.
+    for name in _real_arguments(cls) & set(arguments):
+        if arguments[name] is not None:
+            arguments[name] = np.asarray(arguments[name], np.float64)
+    return cls(**arguments)
+
+
+def _real_arguments(cls: Any) -> set[str]:
+    try:
+        properties = cls.parameter_properties()
+    except (AttributeError, NotImplementedError):
+        return set()
+    return {name for name, p in properties.items() if p.is_tensor and not p.specifies_shape}

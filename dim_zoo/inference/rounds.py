@@ -1,0 +1,83 @@
+"""What a round of simulating and training works on, and what it leaves for the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dim_zoo.data.rows import Arrays, Rows
+from dim_zoo.data.scaling import Scaling
+from dim_zoo.inference.mixture import Mixture, fit_gaussian
+from dim_zoo.inference.survival import Survival
+
+SIMULATED_BATCH = 256
+
+
+@dataclass
+class Round:
+    """The state after a round."""
+
+    scaling: Scaling
+    region: Mixture  # where the head was trained
+    survival: Survival | None
+    proposal: Mixture  # where the next round simulates
+    settled: bool  # whether the proposal has stopped shrinking and moving
+    long_rounds: int  # since it settled
+    trust: float  # the share of the head's log ratio that held-out simulations bear out
+    trained_on: int
+    used: int
+    failed: int
+
+
+@dataclass
+class Simulations:
+    """Simulated rows `[B, D]`, their β, whether each worked, and which are held out."""
+
+    rows: np.ndarray
+    beta: np.ndarray
+    worked: np.ndarray
+    held_out: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: np.ndarray | slice) -> Simulations:
+        return Simulations(*(array[index] for array in vars(self).values()))
+
+    def __add__(self, other: Simulations) -> Simulations:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Simulations(*map(np.concatenate, pairs))
+
+
+class RoundRows(Rows):
+    """Batches `(observed rows, simulated rows, their β)`; `batch_size` counts the observed."""
+
+    def __init__(self, observed: np.ndarray, simulated: np.ndarray, beta: np.ndarray) -> None:
+        super().__init__((simulated, beta))
+        self.observed = observed
+
+    def chunks(
+        self, batch_size: int, size: int, rng: np.random.Generator | None
+    ) -> Iterator[Arrays]:
+        order = rng or np.random.default_rng(0)
+        # Whole chunks, even of few simulations: a call costs as much as several steps.
+        while True:
+            passes = -(-size * SIMULATED_BATCH // len(self))
+            index = np.concatenate([order.permutation(len(self)) for _ in range(passes)])
+            index = index[: len(index) - len(index) % (size * SIMULATED_BATCH)]
+            for chunk in index.reshape(-1, size, SIMULATED_BATCH):
+                seen = order.integers(len(self.observed), size=(size, batch_size))
+                yield self.observed[seen], *(array.take(chunk, 0) for array in self.arrays)
+
+
+def has_settled(region: Mixture, new: Mixture, count: int, rng: np.random.Generator) -> bool:
+    """Whether a round that simulated in `region` leaves the `new` proposal much as it was."""
+    before, after = region.sample(count, rng), new.sample(count, rng)
+    white = fit_gaussian(before).whiten(after)[0]
+    narrowest = np.linalg.eigvalsh(np.atleast_2d(np.cov(white))).min() ** 0.5
+    # Separate modes can each shrink while their joint spread stays.
+    shrinkage = np.mean(new.log_prob(after) - region.log_prob(after))
+    d = before.shape[1]
+    return bool(narrowest > 0.4 and np.abs(white.mean(1)).max() < 1.5 and shrinkage < 0.6 + 0.3 * d)

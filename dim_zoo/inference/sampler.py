@@ -1,0 +1,90 @@
+"""Sequential Monte Carlo over β. It keeps every mode that its start covers, at its true weight."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dim_zoo.inference.mixture import Mixture, fit_mixture
+
+LogDensity = Callable[[np.ndarray], np.ndarray]
+
+MAX_TEMPERATURES = 40
+
+
+def anneal(start: Mixture, target: LogDensity, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` draws from `target`, reached from `start` along start^(1 − t) · target^t."""
+    points, t = start.sample(n, rng), 0.0
+    for _ in range(MAX_TEMPERATURES):
+        gap = target(points) - start.log_prob(points)
+        if not np.isfinite(gap).any():
+            raise RuntimeError(
+                "No parameters that were tried have a positive posterior density. Check that "
+                "the prior covers values at which the simulator works."
+            )
+        step = _largest_step(gap, 1 - t)
+        t += step
+
+        def bridge(beta: np.ndarray, t: float = t) -> np.ndarray:
+            return target(beta) if t >= 1 else t * target(beta) + (1 - t) * start.log_prob(beta)
+
+        points = points[resample(np.exp(step * (gap - gap.max())), n, rng)]
+        points = move(points, bridge, fit_mixture(points[:2048], rng), rng, moves=1.5)
+        if t >= 1:
+            break
+    return points
+
+
+def move(
+    points: np.ndarray, target: LogDensity, guide: Mixture, rng: np.random.Generator, moves: float
+) -> np.ndarray:
+    """Metropolis steps that leave `target` as it is, until the mean point has made `moves` moves.
+
+    A step either jumps to a fresh draw of `guide`, or walks along the nearest of its components.
+    """
+    jumps = guide.with_tails(0.1)
+    points, density = points.copy(), target(points)
+    n, d = points.shape
+    made, stride, walk = 0.0, 2 / d**0.5, False
+    for _ in range(int(20 * moves)):
+        if walk:
+            shares = guide.shares(points)
+            own = (shares.cumsum(0) < rng.random(n)).sum(0).clip(max=len(shares) - 1), np.arange(n)
+            length = stride * np.exp(rng.uniform(-1.5, 0.5, (n, 1)))
+            proposed = points + length * guide.noise(own[0], rng)
+            hastings = np.log((guide.shares(proposed)[own] + 1e-300) / (shares[own] + 1e-300))
+        else:
+            proposed = jumps.sample(n, rng)
+            hastings = jumps.log_prob(points) - jumps.log_prob(proposed)
+        new_density = target(proposed)
+        with np.errstate(invalid="ignore"):
+            accept = -rng.exponential(size=n) < new_density - density + hastings
+        points[accept], density[accept] = proposed[accept], new_density[accept]
+        rate = accept.mean()
+        made += rate * (0.5 if walk else 1)
+        if made >= moves:
+            break
+        if walk:
+            stride *= np.exp(3 * (rate - 0.35))
+        walk = not walk and rate < 0.6
+    return points
+
+
+def resample(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` indices by systematic resampling, in random order."""
+    totals = np.cumsum(weights)
+    return rng.permutation(np.searchsorted(totals, (np.arange(n) + rng.random()) / n * totals[-1]))
+
+
+def effective_share(log_weights: np.ndarray) -> float:
+    """The effective sample size of importance weights, as a share of their number."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.mean() ** 2 / np.mean(weights**2))
+
+
+def _largest_step(gap: np.ndarray, most: float) -> float:
+    gap = gap[np.isfinite(gap)]
+    while effective_share(most * gap) < 0.35:
+        most *= 0.7
+    return most
