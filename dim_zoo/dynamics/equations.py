@@ -34,13 +34,24 @@ class Equation:
     positive: bool = False
 
     def f(self, t: tf.Tensor, state: State) -> State:
-        return _as_state(self.drift(t, state, self.params), state, "drift")
+        return self._evaluate(self.drift, t, state, "drift")
 
     def g(self, t: tf.Tensor, state: State) -> State:
-        terms = self.diffusion
-        if callable(terms):
-            terms = terms(t, self.reflect(state), self.params)
-        return _as_state(terms, state, "diffusion")
+        if callable(self.diffusion):
+            return self._evaluate(self.diffusion, t, self.reflect(state), "diffusion")
+        return _as_state(self.diffusion, state, "diffusion")
+
+    def _evaluate(self, field: Field, t: tf.Tensor, state: State, name: str) -> State:
+        try:
+            terms = field(t, state, self.params)
+        except Exception as error:
+            raise RuntimeError(
+                f"The {name} raised {type(error).__name__}: {str(error)[:200]}\n"
+                f"It is called as {name}(t, state, params), with a tuple of {len(state)} tensors "
+                f"and a dict of {list(self.params)}. It is compiled: use `tf` functions in place "
+                "of NumPy's, and `tf.where` in place of `if`."
+            ) from error
+        return _as_state(terms, state, name)
 
     def reflect(self, state: State) -> State:
         """Mirror at zero, which is exact for Brownian motion; clipping is only of order ½."""

@@ -1,0 +1,156 @@
+"""Predators and prey."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from tensorflow_probability import distributions as tfd
+
+from dim_zoo.dynamics import equations
+from dim_zoo.models.ode import ODEModel, Quantity, complete_prior, names
+
+SPECIES = ("prey", "predator")
+RATES = ("birth", "predation", "death", "conversion")
+
+
+@keras.saving.register_keras_serializable("dim_zoo")
+class LotkaVolterra(ODEModel):
+    """The Lotka-Volterra equations, with measurement noise, process noise or both.
+
+        d prey     = (birth − predation·predator)·prey dt     + process_noise dW₁
+        d predator = (conversion·prey − death)·predator dt    + process_noise dW₂
+        x = (prey, predator)·exp(noise·ε) at each time                     x: [N, T, 2]
+
+    By default there is no process noise, the start and the measurement noise are inferred, and the
+    prior suits yearly counts in the tens, like the Hudson's Bay pelts in thousands.
+    `for_data` scales the prior to other units, and `paper` is the form of Tran et al. (2017).
+
+        years, pelts = dim_zoo.datasets.lynx_hare()
+        model = LotkaVolterra(years)
+        model.fit(pelts)
+
+    Args:
+        times: when the populations were counted; 0, 1, ..., 20 by default.
+        prior: distributions that replace the defaults, by name.
+        initial: prey and predators at the start, each a number or a parameter's name.
+        noise: each species' measurement noise, on the log scale; None for exact counts.
+        process_noise: its scale per square root of time: a number, or "process_noise" to infer it.
+        tied: use `predation` as the predators' death rate too, as the paper does.
+        vary: parameters that differ from series to series, such as "birth" or "prey_0".
+        default_prior: what `prior` falls back on; it may hold names that go unused.
+        **options: those of `ODEModel`.
+    """
+
+    def __init__(
+        self,
+        times: Sequence[float] | np.ndarray = tuple(range(21)),
+        *,
+        prior: Mapping[str, Any] | None = None,
+        initial: Mapping[str, Quantity] | Sequence[Quantity] = ("prey_0", "predator_0"),
+        noise: Quantity | Sequence[Quantity] | None = ("prey_noise", "predator_noise"),
+        process_noise: Quantity | Sequence[Quantity] | None = None,
+        tied: bool = False,
+        vary: str | Sequence[str] = (),
+        default_prior: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        start = [initial.get(s) for s in SPECIES] if isinstance(initial, Mapping) else initial
+        if np.shape(start) != (2,):
+            raise ValueError(f"`initial` must be (prey, predator), but it is {initial!r}.")
+        rates = [rate for rate in RATES if not (tied and rate == "death")]
+        used = [rates, start, noise, process_noise, [f"{name}_spread" for name in names(vary)]]
+        super().__init__(
+            equations.tied_lotka_volterra if tied else equations.lotka_volterra,
+            complete_prior(default_prior or _pelts_prior(), prior, used),
+            times,
+            dict(zip(SPECIES, start)),  # type: ignore[arg-type]
+            diffusion=process_noise,
+            noise=noise,
+            vary=vary,
+            **{"noise_law": "lognormal", "positive": True, **options},
+        )
+        self.tied = bool(tied)
+
+    @classmethod
+    def paper(cls, **options: Any) -> LotkaVolterra:
+        """Process noise of 10 and no measurement noise, from 600 prey and 200 predators.
+
+        The populations are recorded at t = 0.5, 1, ..., 10, and only the rates are inferred.
+        """
+        rates = {name: _around(m, 0.5) for name, m in zip(RATES, (0.8, 0.003, 0.8, 0.003))}
+        design: dict[str, Any] = {
+            "times": np.arange(1, 21) / 2,
+            "start_time": 0,
+            "initial": (600, 200),
+            "process_noise": 10,
+            "noise": None,
+            "step": None if "process_noise" in options else 0.5,
+            "default_prior": rates | {"process_noise": _around(10, 1.0)},
+        }
+        return cls(**design | options)
+
+    @classmethod
+    def for_data(cls, times: Any, x: Any, **options: Any) -> LotkaVolterra:
+        """A model whose wide prior is scaled to the units of `x` `[N, T, 2]` (NaN where missing).
+
+        Over a cycle the mean of the predators is birth / predation, that of the prey is
+        death / conversion, and the angular frequency is near √(birth·death).
+        """
+        times, x = np.asarray(times, float), np.asarray(x, float)
+        x = x[None] if x.ndim == 2 else x
+        if x.shape[1:] != (times.size, 2) or times.size < 4:
+            raise ValueError(
+                f"`x` must have shape [N, {times.size}, 2] for these times, and there must be at "
+                f"least 4 of them, but it has {x.shape}."
+            )
+        if not (x > 0).any(axis=(0, 1)).all():
+            raise ValueError("Each species must have a positive count, but one of them has none.")
+        levels = np.nanmean(x, axis=(0, 1))
+        frequency = _frequency(times, np.log(x[:1000].clip(levels / 100)))
+        scaled = {
+            "birth": _around(frequency, 0.6),
+            "predation": _around(frequency / levels[1], 0.7),
+            "death": _around(frequency, 0.6),
+            "conversion": _around(frequency / levels[0], 0.7),
+            "process_noise": _around(0.05 * levels.min() * np.sqrt(frequency), 1.5),
+        }
+        for species, counts, level in zip(SPECIES, np.moveaxis(x, 2, 0), levels):
+            first = counts[:, np.isfinite(counts).any(0).argmax()]
+            scaled[f"{species}_0"] = _around(max(np.nanmedian(first), level / 100), 1.0)
+            scaled[f"{species}_noise"] = _around(0.2, 1.0)
+        return cls(times, default_prior=scaled, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["drift"]
+        config["process_noise"] = config.pop("diffusion")
+        return {**config, "tied": self.tied}
+
+
+def _pelts_prior() -> dict[str, Any]:
+    """The prior of Carpenter's Stan case study; the upper cuts lie ten deviations out."""
+    rate = tfd.TruncatedNormal(1.0, 0.5, low=0.0, high=6.0)
+    meeting = tfd.TruncatedNormal(0.05, 0.05, low=0.0, high=0.55)
+    return {
+        **dict(zip(RATES, (rate, meeting, rate, meeting))),
+        **{f"{species}_0": _around(10, 1.0) for species in SPECIES},
+        **{f"{species}_noise": tfd.LogNormal(-1.0, 1.0) for species in SPECIES},
+        "process_noise": _around(1, 1.0),
+    }
+
+
+def _around(median: float, spread: float) -> tfd.Distribution:
+    return tfd.LogNormal(float(np.log(median)), spread)
+
+
+def _frequency(times: np.ndarray, log_x: np.ndarray) -> float:
+    """The angular frequency with the most power, summed over series and species."""
+    counts = np.isfinite(log_x).sum(1, keepdims=True).clip(1)
+    swings = np.nan_to_num(log_x - np.nansum(log_x, 1, keepdims=True) / counts)
+    grid = np.geomspace(np.pi / np.ptp(times), np.pi / np.median(np.diff(times)), 400)
+    waves = np.exp(1j * np.outer(times - times[0], grid))
+    power = np.abs(np.swapaxes(swings, 1, 2) @ waves) ** 2
+    return float(grid[power.sum((0, 1)).argmax()])
