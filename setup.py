@@ -26,7 +26,7 @@ setup(
         "scikit-learn>=1.4",
         "matplotlib>=3.8",
         "joblib>=1.4",
-        "arviz>=0.20,<1",
+        "arviz>=0.20",
     ],
     extras_require={
         "dask": ["dask[distributed]"],

@@ -1,1 +1,37 @@
-"""Checks, summaries and plots of a fitted simulator model."""
+"""Checks, summaries and plots of a fitted simulator model, through its public methods alone."""
+
+from dim_zoo.diagnostics.calibration import Calibration, simulation_based_calibration
+from dim_zoo.diagnostics.draws import draws_table, summary, to_arviz
+from dim_zoo.diagnostics.plots import (
+    plot_coverage,
+    plot_misfit,
+    plot_pairs,
+    plot_predictive,
+    plot_ranks,
+    plot_stability,
+    plot_trajectories,
+)
+from dim_zoo.diagnostics.predictive import PredictiveCheck, posterior_predictive, predictive_check
+from dim_zoo.diagnostics.stability import ratio_spread, stability_experiment
+from dim_zoo.diagnostics.two_sample import c2st
+
+__all__ = [
+    "Calibration",
+    "PredictiveCheck",
+    "c2st",
+    "draws_table",
+    "plot_coverage",
+    "plot_misfit",
+    "plot_pairs",
+    "plot_predictive",
+    "plot_ranks",
+    "plot_stability",
+    "plot_trajectories",
+    "posterior_predictive",
+    "predictive_check",
+    "ratio_spread",
+    "simulation_based_calibration",
+    "stability_experiment",
+    "summary",
+    "to_arviz",
+]

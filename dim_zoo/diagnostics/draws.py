@@ -1,0 +1,119 @@
+"""Posterior draws as a table, as a summary, and for ArviZ."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dim_zoo.diagnostics.predictive import as_observations, replicate
+
+
+class Summary(pd.DataFrame):
+    """A DataFrame that prints `attrs["notes"]`, the cost of the fit and its misfit test, below."""
+
+    def __repr__(self) -> str:
+        table = self.to_string(float_format=lambda value: f"{value:.6g}")
+        return "\n".join([table, *self.attrs["notes"]])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def draws_table(draws: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+    """`{name: [n, ...]}` as n rows, with a column such as `weights[2]` for each number."""
+    columns = {}
+    for name, values in draws.items():
+        values = np.asarray(values, np.float64)
+        for index in np.ndindex(values.shape[1:]):
+            label = f"{name}[{','.join(map(str, index))}]" if index else name
+            columns[label] = values[(slice(None), *index)]
+    return pd.DataFrame(columns)
+
+
+def point_row(point: Mapping[str, Any], columns: pd.Index) -> pd.Series:
+    """One value of the parameters, or of some of them, lined up with a table's `columns`."""
+    row = draws_table({name: [value] for name, value in point.items()}).iloc[0]
+    if unknown := [name for name in row.index if name not in columns]:
+        raise ValueError(f"`truth` has {unknown}, but the parameters are {list(columns)}.")
+    return row.reindex(columns)
+
+
+def summary(
+    model: Any,
+    truth: Mapping[str, Any] | None = None,
+    level: float = 0.9,
+    n: int = 10_000,
+    seed: int = 0,
+) -> Summary:
+    """Each parameter's mean, standard deviation, median and central interval, from `n` draws.
+
+    `vs_prior` is the interval's length over the prior's: near 1, the data said little. With
+    `truth`, `z` is the mean's distance from it in standard deviations.
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, such as 0.9, but it is {level!r}.")
+    draws = draws_table(model.sample_posterior(n, seed=seed))
+    tails = [(1 - level) / 2, 0.5, (1 + level) / 2]
+    quantiles = draws.quantile(tails).to_numpy()
+    prior = draws_table(model.sample_prior(n, seed=seed))[draws.columns].quantile(tails).to_numpy()
+    table = Summary(
+        {
+            "mean": draws.mean(),
+            "sd": draws.std(),
+            **{f"{100 * tail:g}%": values for tail, values in zip(tails, quantiles)},
+            "vs_prior": _two_digits((quantiles[2] - quantiles[0]) / (prior[2] - prior[0])),
+        }
+    )
+    if truth:
+        table["truth"] = point_row(truth, draws.columns)
+        table["z"] = ((table["mean"] - table["truth"]) / table["sd"]).round(2)
+    table.attrs["notes"] = _notes(model)
+    return table
+
+
+def to_arviz(
+    model: Any,
+    x: Any = None,
+    n: int = 2000,
+    context: Any = None,
+    mask: Any = None,
+    replicates: int = 0,
+    seed: int = 0,
+) -> Any:
+    """The posterior and prior for ArviZ, each as one chain of `n` independent draws.
+
+    With `x` it holds the observed data too, and with `replicates` a simulated copy of them for
+    each of that many of the first draws.
+    """
+    import arviz  # slow to import, and needed nowhere else
+
+    posterior = model.sample_posterior(n, seed=seed)
+    groups = {"posterior": posterior, "prior": model.sample_prior(n, seed=seed)}
+    observed = {}
+    if x is not None:
+        x, context = as_observations(model, x, context, mask)
+        observed = {"observed_data": {"x": x}}
+        if replicates:
+            first = {name: values[:replicates] for name, values in posterior.items()}
+            groups["posterior_predictive"] = {"x": replicate(model, first, len(x), context, seed)}
+    groups = {g: {k: v[None] for k, v in draws.items()} for g, draws in groups.items()} | observed
+    before_version_one = arviz.__version__.startswith("0.")
+    return arviz.from_dict(**groups) if before_version_one else arviz.from_dict(groups)
+
+
+def _two_digits(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.2g}") for value in values]
+
+
+def _notes(model: Any) -> list[str]:
+    report, misfit = model.report, model.misfit
+    cost = f"N = {report.observations:,}; {report.simulations:,} simulations"
+    notes = [cost + (f", of which {report.failed:,} failed." if report.failed else ".")]
+    if report.effective_observations < 0.8 * report.observations:
+        worth = max(report.effective_observations, 0)
+        notes.append(f"The posterior is widened, as if from {worth:,.3g} observations.")
+    return [*notes, misfit.message]
