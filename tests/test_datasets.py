@@ -1,0 +1,56 @@
+import gzip
+import hashlib
+
+import numpy as np
+import pytest
+
+from dim_zoo.data import datasets
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIM_ZOO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A folder that stands in for the servers, by way of file: URLs."""
+    folder = tmp_path / "source"
+    folder.mkdir()
+    monkeypatch.setattr(datasets, "LYNX_HARE_URL", (folder / "pelts.csv").as_uri())
+    monkeypatch.setattr(datasets, "FASHION_MNIST_URL", folder.as_uri() + "/")
+    monkeypatch.delenv("DIM_ZOO_OFFLINE")
+    return folder
+
+
+def test_pelts_are_downloaded_once_and_come_as_hare_then_lynx(source):
+    (source / "pelts.csv").write_text("# a note\nYear, Lynx, Hare\n1800, 1.5, 20\n1801, 2.5, 30")
+    datasets.lynx_hare()
+    (source / "pelts.csv").unlink()
+    years, pelts = datasets.lynx_hare()
+    assert (years.tolist(), pelts.tolist()) == ([1800, 1801], [[20, 1.5], [30, 2.5]])
+
+
+def test_images_are_checked_by_hash_and_decoded(source, cache, monkeypatch):
+    images = np.random.default_rng(0).integers(256, size=(2, 28, 28), dtype=np.uint8)
+    hashes = {}
+    for stem in datasets._FASHION_MNIST_HASHES:
+        content = bytes(16) + images.tobytes() if "images" in stem else bytes(8) + bytes([7, 3])
+        (path := source / f"{stem}-ubyte.gz").write_bytes(gzip.compress(content))
+        hashes[stem] = hashlib.sha256(path.read_bytes()).hexdigest()
+    with pytest.raises(datasets.DatasetUnavailable, match="SHA-256"):
+        datasets.fashion_mnist()
+    assert not cache.exists()
+
+    monkeypatch.setattr(datasets, "_FASHION_MNIST_HASHES", hashes)
+    _, (x, y) = datasets.fashion_mnist()
+    np.testing.assert_array_equal(x, images)
+    assert y.tolist() == [7, 3]
+
+
+@pytest.mark.parametrize("offline", ["0", "1"])
+def test_without_source_or_cache_the_message_says_what_to_fetch(source, monkeypatch, offline):
+    monkeypatch.setenv("DIM_ZOO_OFFLINE", offline)
+    with pytest.raises(datasets.DatasetUnavailable, match="Fetch file:.* save it as .*pelts.csv"):
+        datasets.lynx_hare()
