@@ -102,7 +102,9 @@ class SavedModel(keras.Model):
                 f"This model has format version {version}, but this dim_zoo reads up to "
                 f"{FORMAT_VERSION}. Upgrade dim_zoo."
             )
-        return cls(**keras.saving.deserialize_keras_object(config))
+        # A plain dict, such as a prior, is handed on as it is.
+        nested = {k: v for k, v in config.items() if not isinstance(v, dict) or "class_name" in v}
+        return cls(**config | keras.saving.deserialize_keras_object(nested))
 
     def get_build_config(self) -> dict[str, Any]:
         return {"layout": self._layout}
