@@ -113,7 +113,10 @@ class Scaling:
 
 def tame(z: np.ndarray) -> np.ndarray:
     """The identity up to ±4, and a logarithm beyond."""
-    inner = z.clip(-4, 4)
+    import os
+
+    c = int(os.environ.get("TAME", 3))
+    inner = z.clip(-c, c)
     return inner + np.arcsinh(z - inner)
 
 

@@ -9,7 +9,7 @@ from dim_zoo.layers.embeddings import E
 
 MIN_SIMULATIONS = 200
 TRIAL_ROWS = 23
-MAX_ROUNDS = 16
+MAX_ROUNDS = 20
 ROUND_VALUES = 2**24
 """The most simulated numbers that a round holds for training."""
 
@@ -36,7 +36,7 @@ class Budget:
     @property
     def tempered(self) -> float:
         """Proposals are the posterior as if of this many observations."""
-        return min(self.observations / 2.25, E("TEMP", 3))
+        return min(self.observations / 2.25, E("TEMP", 6))
 
     @property
     def long_rounds(self) -> int:
@@ -45,7 +45,7 @@ class Budget:
 
     def steps(self, long: bool) -> int:
         """Training steps in a round."""
-        effort = min(max((self.size * min(self.width, 16)) ** 0.5 / 4, 0.5), 4)
+        effort = min(max((self.size * min(self.width, 16)) ** 0.5 / 4, 1), 4)
         if not long:
             return 50 * round(E("ZOOM", 6) * effort**0.5)
         return 50 * round(E("STEPS", 24) * effort * (1 if self.calibrated == 1 else E("SMALL", 3)))
@@ -57,9 +57,16 @@ class Budget:
         )
         if self.cap is None:
             return wanted
-        share = int((self.cap - self.check_rows) * (1 - 0.6 * self.calibrated))
-        left = max(share - used, 0)
-        return min(wanted, left // rounds_left if long else min(left // 4, share // 7))
+        left = max(self._for_rounds - used, 0)
+        return min(wanted, left // rounds_left if long else max(self._for_rounds // 7, 48))
+
+    def running_out(self, used: int) -> bool:
+        """Whether what is left under the cap should all go to the long rounds."""
+        return self.cap is not None and self._for_rounds - used < max(0.4 * self._for_rounds, 128)
+
+    @property
+    def _for_rounds(self) -> int:
+        return int(((self.cap or 0) - self.check_rows) * (1 - 0.55 * self.calibrated))
 
     @property
     def check_rows(self) -> int:
@@ -71,7 +78,7 @@ class Budget:
 
     def stages(self, used: int) -> list[tuple[float, int]]:
         """For each stage of calibration, the observations it is tempered to and its simulations."""
-        half, wide = self.observations / 2, 30_000 + 8_000 * self.size
+        half, wide = self.observations / 2, 30_000 + E("WIDE", 20) * 1000 * self.size
         stages = [(min(n, half), wide) for n in (8.0, 32.0, 128.0)]
         while (n := 8 * stages[-1][0]) < half / 2:
             stages.append((n, max(16_000, int(8 * n))))

@@ -22,6 +22,7 @@ from scipy import optimize, special
 from dim_zoo.inference.mixture import Mixture, fit_gaussian
 from dim_zoo.inference.polynomials import Basis, Points, best_basis, inverse_root, orthonormal
 from dim_zoo.inference.sampler import resample
+from dim_zoo.layers.embeddings import E
 
 ATOMS = 768
 
@@ -60,12 +61,13 @@ class Calibration:
         mean = theta @ self.gaussian
         value = np.einsum("br,br->b", mean, theta) / 2
         if len(self.atoms):
-            tilt = theta.astype(np.float32) @ self.atoms.T.astype(np.float32)
+            kind = np.float64 if slope else np.float32  # a search needs a smooth value
+            tilt = theta.astype(kind) @ self.atoms.T.astype(kind)
             top = tilt.max(1, keepdims=True)
             tilt -= top
             np.exp(tilt, out=tilt)
             columns = np.column_stack([np.ones(len(self.atoms)), self.atoms][: 1 + slope])
-            sums = tilt @ (columns * self.atom_weights[:, None]).astype(np.float32)
+            sums = tilt @ (columns * self.atom_weights[:, None]).astype(kind)
             value = value + top[:, 0] + np.log(sums[:, 0], dtype=np.float64)
             if slope:
                 mean = mean + sums[:, 1:] / sums[:, :1]
@@ -80,11 +82,11 @@ def calibrate(
     Without `rng`, K is Normal: that is enough to place the next stage.
     """
     last = stages[-1]
-    directions, clarity = _informative_directions(stages, local)
+    directions, clarity = _informative_directions(stages[E("DROP", 1) * (len(stages) > 2) :], local)
     white = inverse_root(directions.T @ last.covariance @ directions, 1e-12)
     # Noise makes a direction look steeper than it is. Count that as more noise in the data.
-    blur = white.T @ (directions.T @ last.covariance @ directions / np.outer(clarity, clarity))
-    blur = blur @ white - np.eye(white.shape[1])
+    blur = np.diag(directions.T @ last.covariance @ directions) * (clarity**-2 - 1)
+    blur = (white.T * blur) @ white
     directions = directions @ white
     if not directions.shape[1]:
         flat = Basis(fit_gaussian(last.points.beta), 0)
@@ -92,12 +94,12 @@ def calibrate(
 
     # The widest stages show the directions best, but a polynomial cannot follow them far out.
     stages = [stage for stage in stages if stage.n >= min(30, last.n / 4)]
-    basis, coefficients, error, weights = _regress(stages, directions, local)
-
-    fitted = basis(last.points) @ coefficients
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(fitted.T)))
-    axes = axes[:, variances > min(0.03 / n, variances[-1] / 2)]
-    directions, coefficients, r = directions @ axes, coefficients @ axes, axes.shape[1]
+    fit = _regress(stages, directions, local)
+    variances, axes = np.linalg.eigh(fit.signal)
+    axes = axes[:, variances >= min(0.03 / n, variances[-1])]
+    directions, r = directions @ axes, axes.shape[1]
+    fit = _regress(stages, directions, local)
+    basis, coefficients, error, weights = fit.basis, fit.coefficients, fit.error, fit.weights
     noise = axes.T @ blur @ axes + n * error * np.eye(r)
     normal = Calibration(
         [basis],
@@ -112,7 +114,7 @@ def calibrate(
     pool = last.pool @ directions
     theta = normal.terms(last.points[:128]) @ normal.coefficients
     skew = n * np.mean(((pool - pool.mean(0)) @ (theta - theta.mean(0)).T) ** 3, 0) / 3
-    if np.median(np.abs(skew)) < 0.05:
+    if np.median(np.abs(skew)) < E("SKEW", 5) / 100:
         return normal
     return _tilt(normal, stages, weights, directions, noise, *_atoms(pool, rng))
 
@@ -128,26 +130,37 @@ def _informative_directions(stages: list[Stage], local: Mixture) -> tuple[np.nda
     means = means - counts @ means / counts.sum()
     covariance = np.mean([stage.covariance for stage in stages], 0)
     # The floor keeps what never varies at fixed β, yet changes with β, in view.
-    floor = 1e-7 * np.trace(covariance + means.T @ means / len(means)) / len(covariance) + 1e-30
-    white = inverse_root(covariance + floor * np.eye(len(covariance)), 0)
+    total = np.diag(covariance) + means.var(0)
+    white = inverse_root(
+        covariance + np.diag(10.0 ** -E("FLOOR", 7) * (total + 1e-3 * total.mean()) + 1e-30), 0
+    )
     white = white[:, -max(2, int(counts.sum() - len(counts)) // 40) :]
     k = max(np.trace(white.T @ covariance @ white), 1)
 
     whole = fit_gaussian(points.beta)
-    bases = [Basis(whole, 1), Basis(whole, 2), Basis(local, 1)]
+    bases = [Basis(whole, 1), Basis(whole, 3 if whole.means.size <= 5 else 2), Basis(local, 1)]
     terms = np.hstack([basis(points) for basis in bases if len(basis) <= max(len(points) / 4, 2)])
     rotation = orthonormal(terms, counts)
     _, sizes, axes = np.linalg.svd(((terms @ rotation).T * counts) @ means @ white, False)
     p = rotation.shape[1] - 1
-    real = sizes > k**0.5 + p**0.5 + 2
+    # Heavy tails lift noise above its Normal edge, and past one to a parameter little is lost.
+    edge = (k**0.5 + p**0.5) * np.where(np.arange(len(sizes)) < whole.means.size, 1.1, 1.8)
+    real = sizes > edge + 2
     clarity = np.sqrt((sizes[real] ** 2 - k - p) ** 2 - 4 * k * p) / sizes[real] ** 2
     return white @ axes[real].T, clarity
 
 
-def _regress(
-    stages: list[Stage], directions: np.ndarray, local: Mixture
-) -> tuple[Basis, np.ndarray, float, list[np.ndarray]]:
-    """Fit E[T | β]. Also give the fit's variance over the last design, and each stage's weights."""
+@dataclass
+class _Regression:
+    basis: Basis
+    coefficients: np.ndarray
+    signal: np.ndarray  # [r, r] the fit's covariance over the last design, less what is noise
+    error: float  # the fit's own variance there
+    weights: list[np.ndarray]  # of each stage's points
+
+
+def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Regression:
+    """Fit E[T | β] in the given directions."""
     points = Points.join([stage.points for stage in stages])
     means = np.vstack([stage.means for stage in stages]) @ directions
     r = directions.shape[1]
@@ -161,7 +174,7 @@ def _regress(
         terms = terms @ rotation
         solution = (terms.T * weight) @ means
         misses = ((means - terms @ solution) ** 2).mean(1)
-        return weight @ misses + 2 * len(solution), (rotation, solution, misses)
+        return weight @ misses + (2 + 3 / r) * len(solution), (rotation, solution, misses)
 
     for _ in range(3):
         basis, (rotation, solution, misses) = best_basis(points, local, fit, len(points) // 4)
@@ -177,19 +190,16 @@ def _regress(
             for noise, extra in zip(noises, excess, strict=True)
         ]
 
-    # Split the fit into independent patterns over the last design, and drop those that are only
+    # Split the fit into independent patterns over the last design, and set aside those that are
     # noise: along a direction that the data do not identify, they would pass for information.
     terms = basis(stages[-1].points) @ rotation
     centre = terms.mean(0)
     spreads, patterns = np.linalg.eigh(np.atleast_2d(np.cov(terms.T)))
     strengths = patterns.T @ solution
-    idle = ((strengths**2).sum(1) < special.chdtri(r, 1e-3)) & (spreads > 0)
-    dropped = patterns[:, idle] @ strengths[idle]
-    constant = (basis(points) @ rotation).T @ np.concatenate(weights)
-    constant /= centre @ constant
-    solution = solution - dropped + np.outer(constant, centre @ dropped)
-    error = centre @ centre + spreads[~idle].sum() + excess[-1]
-    return basis, rotation @ solution, float(error), weights
+    real = ((strengths**2).sum(1) > special.chdtri(r, 1e-3)) & (spreads > 0)
+    signal = (strengths[real].T * spreads[real]) @ strengths[real]
+    error = centre @ centre + spreads[real].sum() + excess[-1]
+    return _Regression(basis, rotation @ solution, signal, float(error), weights)
 
 
 def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -222,10 +232,9 @@ def _tilt(
     atom_weights: np.ndarray,
 ) -> Calibration:
     """Fit θ(β) by maximum likelihood, with K taken from the atoms."""
-    near = [i for i, stage in enumerate(stages) if stage.n >= stages[-1].n / 4]
-    points = Points.join([stages[i].points for i in near])
-    means = np.vstack([stages[i].means for i in near]) @ directions
-    weight = np.concatenate([weights[i] for i in near])
+    points = Points.join([stage.points for stage in stages])
+    means = np.vstack([stage.means for stage in stages]) @ directions
+    weight = np.concatenate(weights)
     weight = weight / weight.sum()
     # θ is not E[T | β], so it gets terms of its own: a log rate, say, where the mean is a rate.
     whole = fit_gaussian(points.beta)
@@ -243,8 +252,9 @@ def _tilt(
         gradient = (terms.T * weight) @ (mean - means)
         return weight @ (value - (theta * means).sum(1)), gradient.ravel()
 
-    start = np.zeros(terms.shape[1] * means.shape[1])
-    options = {"maxfun": 40, "ftol": 1e-8, "gtol": 0.003 / stages[-1].n ** 0.5}
+    start = ((terms.T * weight) @ normal.terms(points) @ normal.coefficients).ravel()
+    start = min(start, 0 * start, key=lambda flat: cost(flat)[0])
+    options = {"maxfun": 40, "ftol": 0, "gtol": 0.003 / stages[-1].n ** 0.5}
     best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
     result.coefficients = rotation @ best.x.reshape(terms.shape[1], -1)
     return result

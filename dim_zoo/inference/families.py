@@ -10,7 +10,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from dim_zoo.inference.mixture import fit_gaussian
-from dim_zoo.layers.embeddings import dense
+from dim_zoo.inference.optimizer import FusedAdam
+from dim_zoo.layers.gated import Affine, silu
 
 
 class Gaussian(keras.Layer):
@@ -85,20 +86,20 @@ class Flow(Gaussian):
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self.hidden = [dense(size, 48, "silu") for _ in range(self.LAYERS)]
-        self.knots = [dense(48, size * (3 * self.BINS - 1), gain=1e-3) for _ in self.hidden]
+        self.hidden = [Affine(size, 48) for _ in range(self.LAYERS)]
+        self.knots = [Affine(48, size * (3 * self.BINS - 1), gain=1e-3) for _ in self.hidden]
 
     def move_to(self, beta: np.ndarray) -> None:
         super().move_to(beta)
         for layer in self.knots:
-            layer.set_weights([0 * weight for weight in layer.get_weights()])
+            layer.shrink(0)
 
     def fit_to(self, beta: np.ndarray, rng: np.random.Generator) -> None:
         self.move_to(beta)
         white = fit_gaussian(beta).whiten(beta)[0].T.astype(np.float32)
         steps = 1000
         variables = [v for layer in (*self.hidden, *self.knots) for v in layer.weights]
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(1e-2, steps))
+        optimizer = FusedAdam(keras.optimizers.schedules.CosineDecay(1e-2, steps))
         optimizer.build(variables)
 
         @tf.function(autograph=False)
@@ -121,7 +122,7 @@ class Flow(Gaussian):
         for i in range(self.LAYERS)[:: -1 if inverse else 1]:
             index = np.arange(self.size) >> (i // 2 if self.size > 2 else 0)
             moved = ((index + i) % 2 == 0).astype("f")
-            raw = self.knots[i](self.hidden[i](w * (1 - moved)))
+            raw = self.knots[i].call(silu(self.hidden[i].call(w * (1 - moved))))
             raw = tf.reshape(raw, (-1, self.size, 3 * self.BINS - 1))
             widths, heights, slopes = tf.split(raw, [self.BINS, self.BINS, self.BINS - 1], -1)
             least = 1e-3

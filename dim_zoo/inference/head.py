@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from dim_zoo.inference.mixture import fit_gaussian
 from dim_zoo.inference.sampler import LogDensity
-from dim_zoo.layers.embeddings import E, Embedding, GatedNetwork, _affine, dense
+from dim_zoo.layers.embeddings import E, Embedding
+from dim_zoo.layers.gated import Affine, GatedNetwork
 
-RANK = E("RANK", 32)
 REFERENCE = 64
 
 
@@ -24,10 +24,12 @@ class FactorisedHead(keras.Layer):
     def __init__(self, embedding: Embedding, size: int) -> None:
         super().__init__(name="ratio_head")
         self.embedding = embedding
-        self.rank = max(RANK, 2 * size)
-        self.to_statistics = dense(embedding.size, self.rank, gain=0.5)
-        self.beta_network = GatedNetwork(size, (E("BH", 64),) * E("BL", 1), E("BU", 32))
-        self.to_weights = dense(size + E("BU", 32), self.rank + 1, gain=0.2)
+        self.rank = max(E("RANK", 32), 2 * size)
+        self.to_statistics = Affine(embedding.size, self.rank, gain=0.5)
+        self.beta_network = GatedNetwork(
+            size, (E("BH", 64),) * E("BL", 1), max(E("BU", 32), 3 * size)
+        )
+        self.to_weights = Affine(size + max(E("BU", 32), 3 * size), self.rank + 1, gain=0.2)
         fixed = {"initializer": "zeros", "dtype": "float64", "trainable": False, "autocast": False}
         self.centre = self.add_weight(shape=(size,), name="centre", **fixed)
         self.whitening = self.add_weight(shape=(size, size), name="whitening", **fixed)
@@ -36,7 +38,7 @@ class FactorisedHead(keras.Layer):
         self._convert_input_args = False  # β stays float64 until it is centred
         rows = tf.TensorSpec((None, embedding.channels, embedding.shapes.size))
         beta = tf.TensorSpec((None, size), tf.float64)
-        self._features = tf.function(self._all_features, [rows], autograph=False)
+        self._features = tf.function(embedding.call, [rows], autograph=False)
         self._weights_at = tf.function(self.weights_at, [beta], autograph=False)
 
     def look_at(self, beta: np.ndarray, rescale: bool) -> None:
@@ -46,6 +48,8 @@ class FactorisedHead(keras.Layer):
             frame = fit_gaussian(beta)
             self.centre.assign(frame.means[0])
             self.whitening.assign(np.linalg.inv(frame.roots[0]).T)
+            # In new units the old ratios are wrong, and unlearning them would wreck the features.
+            self.to_weights.shrink(0.02)
 
     def suits(self, beta: np.ndarray) -> bool:
         """Whether these β still come out near unit size."""
@@ -54,13 +58,13 @@ class FactorisedHead(keras.Layer):
 
     def statistics(self, rows: tf.Tensor, training: bool = False) -> tf.Tensor:
         """(T(x), 1), `[N, rank + 1]`."""
-        statistics = _affine(self.to_statistics, self.embedding.call(rows, training))
+        statistics = self.to_statistics.call(self.embedding.call(rows, training))
         return tf.pad(statistics, [[0, 0], [0, 1]], constant_values=1.0)
 
     def weights_at(self, beta: tf.Tensor) -> tf.Tensor:
         """(η(β), a(β)), `[B, rank + 1]`."""
         white = tf.cast(tf.matmul(beta - self.centre, self.whitening), tf.float32)
-        return _affine(self.to_weights, tf.concat([white, self.beta_network.call(white)], 1))
+        return self.to_weights.call(tf.concat([white, self.beta_network.call(white)], 1))
 
     def call(self, rows: tf.Tensor, beta: tf.Tensor, training: bool = False) -> tf.Tensor:
         return tf.matmul(self.statistics(rows, training), self.weights_at(beta), transpose_b=True)
@@ -72,7 +76,7 @@ class FactorisedHead(keras.Layer):
         return ratios[:, REFERENCE:] - tf.stop_gradient(marginal)
 
     def features(self, rows: np.ndarray) -> np.ndarray:
-        """What calibration reads, `[N, K]`: the last hidden layer and, of a short row, moments."""
+        """What calibration reads, `[N, K]`: the embedding, which T is a linear map of."""
         return np.vstack(
             [self._features(rows[i : i + 4096]).numpy() for i in range(0, len(rows), 4096)]
         )
@@ -80,11 +84,5 @@ class FactorisedHead(keras.Layer):
     def mean_log_ratio(self, mean_features: np.ndarray) -> LogDensity:
         """The mean of r over observations with these mean features, as a function of β."""
         kernel, bias = self.to_statistics.get_weights()
-        statistics = np.append(mean_features[: len(kernel)] @ kernel + bias, 1)
+        statistics = np.append(mean_features @ kernel + bias, 1)
         return lambda beta: self._weights_at(beta).numpy() @ statistics
-
-    def _all_features(self, rows: tf.Tensor) -> tf.Tensor:
-        features = [self.embedding.call(rows)]
-        if rows.shape[2] <= 24:
-            features += [rows[:, 1], tf.square(rows[:, 1])]
-        return tf.concat(features, 1)

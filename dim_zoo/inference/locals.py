@@ -22,10 +22,11 @@ import tensorflow as tf
 from dim_zoo.data.scaling import ColumnScaling, Scaling
 from dim_zoo.inference.implicit_model import ImplicitModel
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
+from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.prior import Params
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch
-from dim_zoo.layers.embeddings import GatedNetwork, _affine, dense
+from dim_zoo.layers.gated import Affine, GatedNetwork
 
 STEPS, BATCH = 2500, 256
 
@@ -36,18 +37,17 @@ class Network(keras.Layer):
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
         self.body = GatedNetwork(inputs, (48,), 32)
-        self.read_out = dense(inputs + 32, outputs, gain=gain)
+        self.read_out = Affine(inputs + 32, outputs, gain=gain)
         self.built = True
 
     def call(self, *parts: tf.Tensor) -> tf.Tensor:
         x = tf.concat(parts, 1)
-        return _affine(self.read_out, tf.concat([x, self.body.call(x)], 1))
+        return self.read_out.call(tf.concat([x, self.body.call(x)], 1))
 
 
 class LocalModel(ImplicitModel):
     """q(z | c), trained on simulated pairs: each z goes with the x that it produced."""
 
-    use_xla = True
     steps_per_call = 50
 
     def adapt(self, x: np.ndarray, y: np.ndarray) -> None:
@@ -67,7 +67,7 @@ class LocalModel(ImplicitModel):
         return 1, BATCH
 
     def default_optimizer(self) -> keras.Optimizer:
-        return keras.optimizers.Adam(6e-3, beta_2=0.99, global_clipnorm=1.0)
+        return FusedAdam(6e-3, beta_2=0.99, global_clipnorm=1.0)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
         given, residual, _ = self._standardised(*batch)

@@ -54,19 +54,25 @@ class Mixture:
         components = rng.choice(len(self.weights), n, p=self.weights)
         return self.means[components] + self.noise(components, rng)
 
-    def with_tails(self, share: float = 0.15) -> Mixture:
+    def with_tails(self, share: float = 0.15, width: float | None = None) -> Mixture:
         """This mixture, with a share of its mass spread wider and evenly over its components."""
         count, d = self.means.shape
         return Mixture(
             np.concatenate([(1 - share) * self.weights, np.full(count, share / count)]),
             np.concatenate([self.means, self.means]),
-            np.concatenate([self.roots, (1.2 + 1.3 / d**0.5) * self.roots]),
+            np.concatenate([self.roots, (width or 1.2 + 1.3 / d**0.5) * self.roots]),
         )
 
+    def no_narrower(self, wider: Mixture, factor: float) -> Mixture:
+        """This mixture, blurred by `factor` times the part of `wider` that each component is in."""
+        blur = factor * wider.roots[wider.joint(self.means).argmax(0)]
+        both = np.concatenate([self.roots, blur], 2)
+        return Mixture(self.weights, self.means, np.linalg.cholesky(both @ both.transpose(0, 2, 1)))
+
     def covers(self, points: np.ndarray) -> np.ndarray:
-        """Whether each point lies where some component would put one draw in a few thousand."""
+        """Whether each point lies where some component would put one draw in a few hundred."""
         white = self.whiten(points)
-        radius = self.means.shape[1] ** 0.5 + 2.5
+        radius = self.means.shape[1] ** 0.5 + 1.8
         return np.einsum("cdb,cdb->cb", white, white).min(0) < radius**2
 
 

@@ -126,7 +126,7 @@ def calibrated(
         calibration = calibrate(stages, local, n, rng if last else None)
         current = Likelihood(
             likelihood.mean_features,
-            local.with_tails(),
+            local.with_tails(0.3, width=1.6),
             survival,
             (1 - share) * likelihood.head_observations,
             calibration,
@@ -156,14 +156,14 @@ def _simulate_stage(
         wave[~worked] = 0
         wave_sums, wave_counts = wave.sum(1), worked.sum(1)
         sums, counts = sums + wave_sums.astype(np.float64), counts + wave_counts
-        if freedom < 8 * POOL:
+        if freedom < 4 * POOL:
             if sum(map(len, pool)) < POOL:
                 few = slice(-(-4 * POOL // size))
                 pool.append(wave[:, few][worked[:, few]])
             wave -= (wave_sums / np.maximum(wave_counts, 1)[:, None]).astype(np.float32)[:, None]
             wave[~worked] = 0
-            residuals = wave.reshape(size * m, -1)
-            scatter = scatter + (residuals.T @ residuals).astype(np.float64)
+            residuals = wave.reshape(size * m, -1).astype(np.float64)
+            scatter = scatter + residuals.T @ residuals
             freedom += int(np.maximum(wave_counts - 1, 0).sum())
         progress()
     means = np.asarray(sums) / np.maximum(counts, 1)[:, None]

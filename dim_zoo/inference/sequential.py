@@ -21,6 +21,7 @@ from dim_zoo.inference.head import FactorisedHead
 from dim_zoo.inference.implicit_model import ImplicitModel, Run
 from dim_zoo.inference.mixture import Mixture, fit_mixture
 from dim_zoo.inference.objective import contrastive_loss, negative_elbo, ratio_loss
+from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.polynomials import Points
 from dim_zoo.inference.posterior import Likelihood, particle_count
 from dim_zoo.inference.prior import Prior
@@ -53,7 +54,6 @@ class SequentialModel(ImplicitModel):
     about β. With `method="published"` it is q itself, and the data are the head's contrast.
     """
 
-    use_xla = True
     steps_per_call = 50
     final_rate = 0.01
 
@@ -105,7 +105,7 @@ class SequentialModel(ImplicitModel):
 
     def default_optimizer(self) -> keras.Optimizer:
         rate = 3e-3 if self.method == "published" else E("LR", 8) * 1e-3
-        return keras.optimizers.Adam(rate, beta_2=0.99, global_clipnorm=1.0)
+        return FusedAdam(rate, beta_2=0.99, global_clipnorm=1.0)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
         observed, simulated, beta = batch
@@ -172,6 +172,7 @@ class SequentialModel(ImplicitModel):
         self.ledger.pretrained = None
         rounds_left = run.epochs - epoch
         long = published or rounds_left == 1 or bool(before and before.settled)
+        long |= budget.running_out(experiment.used)
         if run.automatic and not published:
             rounds_left = max(budget.long_rounds - (before.long_rounds if before else 0), 1)
         steps = PUBLISHED_STEPS if published else budget.steps(long)
@@ -182,11 +183,9 @@ class SequentialModel(ImplicitModel):
         simulations = self._simulate(beta[:count], region, experiment, rng)
         worked = simulations[simulations.worked]
         seen = experiment.observed(rng.permutation(len(rows))[:8192])
-        keep = before is not None and (
-            published or (before.scaling.suits(worked.rows[:2048]) and self.ratio_head.suits(beta))
-        )
-        sample = worked.rows[rng.permutation(len(worked))[:8192]]
-        scaling = before.scaling if before and keep else self._new_scaling(sample)
+        scaling = self._scaling_for(worked.rows[rng.permutation(len(worked))[:8192]], seen, long)
+        keep = before is not None and scaling is before.scaling
+        keep = keep and (published or self.ratio_head.suits(beta))
         self.ratio_head.look_at(beta[:8192], rescale=not keep)
         self.tempered.assign(len(rows) if published else budget.tempered)
         if not published:
@@ -263,7 +262,9 @@ class SequentialModel(ImplicitModel):
         count = particle_count(self.prior.size)
         likelihood = self.likelihood(state, mean, budget.tempered)
         particles = likelihood.sample(self.prior, self.ratio_head, count, rng)
-        proposal = fit_mixture(particles, rng).with_tails()
+        # A head cannot resolve much finer than its own proposal, whatever it claims.
+        finest = max(0.04, 3 / state.trained_on**0.5)
+        proposal = fit_mixture(particles, rng).no_narrower(state.region, finest).with_tails()
         settled = has_settled(state.region, proposal, count, rng)
         return dataclasses.replace(state, proposal=proposal, settled=settled)
 
@@ -281,7 +282,7 @@ class SequentialModel(ImplicitModel):
             beta = self.prior.sample(count, rng)
         else:
             return before.proposal.sample(count, rng), before.proposal
-        return beta, fit_mixture(beta[:1024], rng).with_tails()
+        return beta, fit_mixture(beta[:1024], rng).with_tails(width=1.25)
 
     def _simulate(
         self, beta: np.ndarray, region: Mixture, experiment: Experiment, rng: np.random.Generator
@@ -314,6 +315,20 @@ class SequentialModel(ImplicitModel):
                 "Narrow the prior to values where the simulator works, or allow more simulations."
             )
         return kept
+
+    def _scaling_for(self, simulated: np.ndarray, observed: np.ndarray, long: bool) -> Scaling:
+        """Units for a round: the last round's while they suit, so that the head keeps its work."""
+        before = self.last_round
+        if before and self.method == "published":
+            return before.scaling
+        if long and self.shapes.context_size and len(observed) > 20 * observed.shape[1]:
+            # Residuals from the data's own regression: a tempered proposal leans to the prior.
+            own = self._new_scaling(observed)
+            if own.suits(simulated[:2048]):
+                return own
+        if before and before.scaling.suits(simulated[:2048]):
+            return before.scaling
+        return self._new_scaling(simulated)
 
     def _new_scaling(self, rows: np.ndarray) -> Scaling:
         return Scaling.fit(rows, self.shapes.kinds, self.layout["masked"])

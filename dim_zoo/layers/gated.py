@@ -1,0 +1,54 @@
+"""The small dense networks that ratio heads are made of."""
+
+from __future__ import annotations
+
+import keras
+import tensorflow as tf
+
+
+class Affine(keras.Layer):
+    """x · kernel + bias, built at once.
+
+    These networks call `call` directly: going through Keras's `__call__` takes longer to trace
+    than they take to train.
+    """
+
+    def __init__(self, inputs: int, units: int, gain: float = 1.0) -> None:
+        super().__init__()
+        start = keras.initializers.VarianceScaling(gain**2, distribution="uniform")
+        self.kernel = self.add_weight(shape=(inputs, units), initializer=start, name="kernel")
+        self.bias = self.add_weight(shape=(units,), initializer="zeros", name="bias")
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(x, self.kernel), self.bias)
+
+    def shrink(self, factor: float) -> None:
+        """Multiply the output by `factor`."""
+        self.set_weights([factor * weight for weight in self.get_weights()])
+
+
+class GatedNetwork(keras.Layer):
+    """Hidden layers, then units that each multiply two projections of the input and those layers.
+
+    A log likelihood's gradient is mostly products: a residual times the thing that it depends on.
+    """
+
+    def __init__(self, inputs: int, hidden: tuple[int, ...], units: int) -> None:
+        super().__init__()
+        self.units = units
+        self.hidden = [Affine(a, b, gain=1.4) for a, b in zip((inputs, *hidden), hidden)]
+        self.gates = Affine(inputs + hidden[-1], 2 * units, gain=0.7)
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        h = x
+        for layer in self.hidden:
+            h = silu(layer.call(h))
+        value, gate = tf.split(self.gates.call(tf.concat([x, h], 1)), 2, 1)
+        return value * silu(gate)
+
+
+def silu(x: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own works its sigmoid out again for the gradient, and traces slowly."""
+    return x * tf.sigmoid(x)
