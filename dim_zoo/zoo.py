@@ -42,12 +42,14 @@ def load(name_or_path: str | os.PathLike[str], simulator: Callable[..., Any] | N
             Functions are never saved: posterior draws work without it, a further `fit` needs it.
     """
     path = _locate(name_or_path)
-    _register_classes(_read_config(path), path)
+    config = _read_config(path)
+    _register_classes(config, path)
+    stand_in = _stand_in(config, path)
 
     import keras
 
     try:
-        model = keras.saving.load_model(path, safe_mode=True)
+        model = keras.saving.load_model(path, stand_in, safe_mode=True)
     except (KeyError, OSError, TypeError, ValueError) as error:
         cause = str(error).strip().rsplit("Exception encountered: ", 1)[-1]
         raise ValueError(f"{path} could not be loaded: {cause[:600]}") from error
@@ -111,11 +113,8 @@ def _objects(config: Any) -> Iterator[dict[str, Any]]:
 
 
 def _register_classes(config: Any, path: Path) -> None:
-    """Import the modules of this package that the file needs, and refuse a foreign file."""
-    import keras
-
+    """Import the modules of this package that the file needs, and refuse stored code."""
     from dim_zoo import layers, models
-    from dim_zoo.inference.implicit_model import ImplicitModel
 
     ours = {
         module.name
@@ -131,11 +130,24 @@ def _register_classes(config: Any, path: Path) -> None:
         if str(entry.get("module")) in ours:
             importlib.import_module(entry["module"])
 
+
+def _stand_in(config: Any, path: Path) -> dict[str, type]:
+    """Refuse a foreign file. A user's unknown simulator subclass opens as a `SimulatorModel`."""
+    import keras
+
+    from dim_zoo.inference.implicit_model import ImplicitModel
+
     top = config if isinstance(config, dict) else {}
-    family = keras.saving.get_registered_object(str(top.get("registered_name")))
+    name = str(top.get("registered_name"))
+    family = keras.saving.get_registered_object(name)
+    if family is None and {"format_version", "prior"} <= set(top.get("config") or ()):
+        from dim_zoo.models.simulator import SimulatorModel
+
+        return {name: SimulatorModel}
     if not (isinstance(family, type) and issubclass(family, ImplicitModel)):
         raise ValueError(
             f"{path} holds a {top.get('class_name', 'config of unknown kind')}, which is not a "
             "dim_zoo model. If it is your own subclass, decorate it with "
             "@keras.saving.register_keras_serializable() and import it before loading."
         )
+    return {}

@@ -169,7 +169,7 @@ def plot_misfit(model: Any) -> Figure:
     if not misfit.degrees_of_freedom:
         raise ValueError("This fit left no degrees of freedom for the misfit test to plot.")
     law = stats.chi2(misfit.degrees_of_freedom)
-    grid = np.linspace(*law.ppf([0.002, 0.9999]), 200)
+    grid = np.linspace(law.ppf(0.002), law.ppf(0.9999), 200)
     figure, (axes,) = _panels(1, size=(4.6, 3.0))
     axes.fill_between(grid, law.pdf(grid), color=POSTERIOR, alpha=0.55, label="if the model fits")
     axes.axvline(min(misfit.statistic, 1.5 * grid[-1]), color=OBSERVED, label="observed")

@@ -57,7 +57,7 @@ class LotkaVolterra(ODEModel):
         default_prior: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        start = [initial.get(s) for s in SPECIES] if isinstance(initial, Mapping) else initial
+        start: Any = [*map(initial.get, SPECIES)] if isinstance(initial, Mapping) else initial
         if np.shape(start) != (2,):
             raise ValueError(f"`initial` must be (prey, predator), but it is {initial!r}.")
         rates = [rate for rate in RATES if not (tied and rate == "death")]
@@ -66,7 +66,7 @@ class LotkaVolterra(ODEModel):
             equations.tied_lotka_volterra if tied else equations.lotka_volterra,
             complete_prior(default_prior or _pelts_prior(), prior, used),
             times,
-            dict(zip(SPECIES, start)),  # type: ignore[arg-type]
+            dict(zip(SPECIES, start)),
             diffusion=process_noise,
             noise=noise,
             vary=vary,

@@ -1,0 +1,7 @@
+"""`python -m dim_zoo` is the `dim-zoo` command."""
+
+import sys
+
+from dim_zoo.cli import main
+
+sys.exit(main())

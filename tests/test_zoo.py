@@ -1,0 +1,113 @@
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+import dim_zoo as dz
+from dim_zoo import zoo
+from pretrained.publish import pinned_output
+
+NAMES = [
+    "bayesian_gan_digits",
+    "gan_fashion_mnist",
+    "gan_gaussians",
+    "lotka_volterra",
+    "rnn_grammar",
+    "sir",
+    "vae_fashion_mnist",
+]
+SIR_FILE = zoo.CHECKPOINTS / "sir" / zoo.MODEL_FILE
+
+
+def test_the_zoo_is_whole_and_small():
+    assert set(dz.list_pretrained()) >= set(NAMES)
+    assert sum(dz.model_card(name)["bytes"] for name in dz.list_pretrained()) <= 40e6
+
+
+@pytest.mark.parametrize("name", dz.list_pretrained())
+def test_checkpoint_gives_the_outputs_pinned_on_its_card(name):
+    card, model = dz.model_card(name), dz.load(name)
+    assert type(model).__name__ == card["family"]
+    assert card["pins"] and card["scores"] and card["limits"]
+    assert (zoo.CHECKPOINTS / name / "train.py").is_file()
+    for pin in card["pins"]:
+        output = pinned_output(model, pin)
+        assert output.keys() == pin["output"].keys()
+        for key, expected in pin["output"].items():
+            assert output[key]["shape"] == expected["shape"]
+            values = np.array(expected["values"])
+            if values.dtype.kind == "U":
+                assert output[key]["values"] == expected["values"]
+            else:
+                slack = 1e-3 * np.abs(values).max()  # processors round differently
+                np.testing.assert_allclose(output[key]["values"], values, atol=slack)
+
+
+def test_keras_opens_a_file_in_a_new_process_once_its_class_has_been_named():
+    code = f"import dim_zoo, keras; dim_zoo.SIR; print(keras.models.load_model({str(SIR_FILE)!r}))"
+    answer = subprocess.check_output([sys.executable, "-c", code], cwd=zoo.CHECKPOINTS.parent)
+    assert b"<SIR" in answer
+
+
+def test_an_unknown_name_lists_the_names():
+    for call in (dz.load, dz.model_card):
+        with pytest.raises(ValueError, match="lotka_volterra, .*sir"):
+            call("lotka")
+
+
+def test_an_altered_checkpoint_is_refused(tmp_path, monkeypatch):
+    shutil.copytree(SIR_FILE.parent, tmp_path / "sir")
+    with (tmp_path / "sir" / zoo.MODEL_FILE).open("ab") as file:
+        file.write(b" ")
+    monkeypatch.setattr(zoo, "CHECKPOINTS", tmp_path)
+    with pytest.raises(ValueError, match="hash"):
+        dz.load("sir")
+
+
+@pytest.mark.parametrize("keep", [0, 100, -50])
+def test_a_cut_off_file_is_named_as_such(tmp_path, keep):
+    (tmp_path / "m.keras").write_bytes(SIR_FILE.read_bytes()[:keep])
+    with pytest.raises(ValueError, match="cut off"):
+        dz.load(tmp_path / "m.keras")
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: keras.layers.Dense(1), "Sequential, which is not a dim_zoo model"),
+        (lambda: keras.layers.Lambda(lambda x: x), "would run code"),
+    ],
+)
+def test_a_foreign_model_is_refused(tmp_path, layer, message):
+    keras.Sequential([keras.Input([2]), layer()]).save(tmp_path / "m.keras")
+    with pytest.raises(ValueError, match=message):
+        dz.load(tmp_path / "m.keras")
+
+
+def test_a_file_from_a_later_release_asks_for_an_upgrade(tmp_path):
+    with zipfile.ZipFile(SIR_FILE) as old, zipfile.ZipFile(tmp_path / "m.keras", "w") as new:
+        config = json.loads(old.read("config.json"))
+        config["config"]["format_version"] += 1
+        for name in old.namelist():
+            new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
+    with pytest.raises(ValueError, match="Upgrade"):
+        dz.load(tmp_path / "m.keras")
+
+
+def test_a_users_simulator_subclass_opens_without_its_class(tmp_path):
+    class Mine(dz.SimulatorModel):
+        def simulate(self, params, seed):
+            return params["mean"] + tf.random.stateless_normal(tf.shape(params["mean"]), seed)
+
+    model = Mine(prior={"mean": tfd.Normal(2.0, 3.0)})
+    model.save(tmp_path / "m.keras")
+    loaded = dz.load(tmp_path / "m.keras")
+    assert type(loaded) is dz.SimulatorModel
+    np.testing.assert_equal(loaded.sample_prior(5, seed=0), model.sample_prior(5, seed=0))
