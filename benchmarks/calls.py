@@ -1,0 +1,159 @@
+"""Seconds for each public call and command: cold, warm, and on ten times the usual size.
+
+    python -m benchmarks.calls [GROUP ...]
+
+Each group has a new process. "Cold" is the first call on a small input and "warm" the second;
+"large" follows them. Neural families are timed for one epoch. No input here was tuned to.
+"""
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import dim_zoo as dz
+
+# A group yields (name, call, small size, large size); `call` takes a size.
+
+
+def simulator(rng, folder):
+    from tensorflow_probability import distributions as tfd
+
+    def toss(params, rng):
+        return rng.random(len(params["p"])) < params["p"]
+
+    def waits(params, rng):
+        scale = rng.gamma(params["shape"], 1 / params["rate"])
+        return scale[:, None] * rng.exponential(size=(len(scale), 3)), {"scale": scale}
+
+    family, checks = dz.SimulatorModel, dz.diagnostics
+
+    def coin(n):
+        model = family(toss, {"p": tfd.Beta(1.0, 1.0)})
+        model.fit(rng.random(n) < 0.3, verbose=0)
+        model.sample_posterior(2000)
+
+    yield "coin: constructor to 2,000 draws", coin, 100, 100_000
+    model = family(waits, {"shape": tfd.LogNormal(1.0, 0.5), "rate": tfd.LogNormal(0.0, 1.0)})
+    x = model.run_simulator({"shape": np.full(100_000, 3.0), "rate": 2.0})
+    yield "fit, with locals", lambda n: model.fit(x[:n], verbose=0), 100, 100_000
+    yield "sample_posterior", model.sample_posterior, 1000, 20_000
+    yield "sample_locals, 100 draws", lambda n: model.sample_locals(x[:n], 100), 100, 10_000
+    yield "evaluate", lambda n: model.evaluate(x[:n], verbose=0), 100, 100_000
+    yield from _files(model, folder)
+    yield "summary", lambda n: checks.summary(model, n=n), 10_000, 100_000
+    yield "predictive_check", lambda n: checks.predictive_check(model, x[:n]), 100, 100_000
+    yield "plot_pairs", lambda _: checks.plot_pairs(model).savefig(folder / "p.png"), None, None
+    yield "to_arviz", lambda n: checks.to_arviz(model, n=n), 1000, 20_000
+    yield "c2st", lambda n: checks.c2st(*rng.standard_normal((2, n, 2))), 1000, 100_000
+
+
+def ode(rng, folder):
+    model, truth = dz.SIR(np.arange(0, 90, 7), tested=300), {"contact": 0.6, "recovery": 0.1}
+    yield "simulate", lambda n: model.simulate(truth, n), 10, 1_000_000
+    x = model.simulate(truth, 100_000)
+    yield "fit", lambda n: model.fit(x[:n], verbose=0), 20, 100_000
+    yield "plot_trajectories", lambda _: dz.diagnostics.plot_trajectories(model, x), None, None
+
+
+def vae(rng, folder):
+    model, x = dz.DeepImplicitVAE(), rng.gamma(2, size=(100_000, 12))
+    yield from _generative(model, x, folder)
+    yield "encode", lambda n: model.encode(x[:n]), 100, 100_000
+    yield "reconstruct", lambda n: model.reconstruct(x[:n]), 100, 100_000
+    yield "log_likelihood, 100 samples", lambda n: model.log_likelihood(x[:n], 100), 100, 10_000
+
+
+def gan(rng, folder):
+    yield from _generative(dz.ImplicitPriorGAN(), rng.gamma(2, size=(100_000, 12)), folder)
+
+
+def classifier(rng, folder):
+    model, x = dz.BayesianGAN(), rng.standard_normal((100_000, 12))
+    labels = x[:, :4].argmax(1)
+    yield (
+        "fit, one epoch",
+        lambda n: model.fit(x[:n], labels[:n], epochs=1, verbose=0),
+        1000,
+        100_000,
+    )
+    yield "predict", lambda n: model.predict(x[:n]), 100, 100_000
+    yield from _files(model, folder)
+
+
+def rnn(rng, folder):
+    words = [f"{number:o}" for number in rng.integers(8**9, size=100_000)]
+    yield from _generative(dz.ImplicitRNN(), words, folder)
+
+
+def zoo(rng, folder):
+    yield "import Keras and TensorFlow", lambda _: dz.ImplicitModel, None, None
+    for name in dz.list_pretrained():
+        yield f"load {name}", lambda _, name=name: dz.load(name), None, None
+
+
+def commands(rng, folder):
+    def run(*words):
+        command = [sys.executable, "-m", "dim_zoo", *map(str, words)]
+        subprocess.run(command, check=True, capture_output=True)
+
+    yield "--help", lambda _: run("--help"), None, None
+    yield "list", lambda _: run("list"), None, None
+    yield "fit --series", lambda n: run("fit", "--series", n, "-o", folder), 1000, 1_000_000
+    yield "sample -n", lambda n: run("sample", folder / "model.keras", "-n", n), 1000, 20_000
+
+
+def _generative(model, x, folder):
+    yield "fit, one epoch", lambda n: model.fit(x[:n], epochs=1, verbose=0), 1000, 100_000
+    yield "sample", model.sample, 100, 100_000
+    yield from _files(model, folder)
+
+
+def _files(model, folder):
+    yield "save", lambda _: model.save(folder / "m.keras"), None, None
+    yield "load", lambda _: dz.load(folder / "m.keras"), None, None
+
+
+GROUPS = {f.__name__: f for f in (simulator, ode, vae, gan, classifier, rnn, zoo, commands)}
+
+
+def time_group(group: str) -> list[dict]:
+    def seconds(call, size):
+        start = time.perf_counter()
+        call(size)
+        return f"{time.perf_counter() - start:.2f}"
+
+    with tempfile.TemporaryDirectory() as folder:
+        return [
+            {
+                "group": group,
+                "call": name,
+                "sizes": f"{small:,} / {large:,}" if small else "",
+                "cold": seconds(call, small),
+                "warm": seconds(call, small),
+                "large": seconds(call, large) if large else "",
+            }
+            for name, call, small, large in GROUPS[group](np.random.default_rng(7), Path(folder))
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    groups = parser.parse_args().groups or GROUPS
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for rows in pool.map(time_group, groups):
+            print(pd.DataFrame(rows).to_string(index=False), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

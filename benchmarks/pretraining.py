@@ -1,0 +1,103 @@
+"""What the two pretrained simulators save: time and accuracy beside a fit from nothing.
+
+    python -m benchmarks.pretraining
+
+Each data set has a truth drawn from the prior. Both models have a likelihood, which gives the exact
+posterior by importance sampling. Time runs from the constructor or `load` to 2,000 draws.
+"""
+
+import argparse
+import time
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import dim_zoo as dz
+from benchmarks.problems import score
+from dim_zoo.dynamics import equations
+
+FRESH = {"lotka_volterra": dz.LotkaVolterra, "sir": dz.SIR}
+
+
+def log_likelihood(model):
+    """`f(params, x)`: the exact log likelihood of all of x for each draw, up to a constant."""
+    design, prior = model.design, model.prior.given
+    if isinstance(model, dz.SIR):
+        start = {"susceptible": 1 - 1e-6, "infected": 1e-6}
+        shares = dz.ODEModel(equations.sir, prior, design.times, start, observed="infected")
+
+        def binomial(params, x):
+            share = shares.run_simulator(params).astype(float).clip(1e-30)
+            return np.log(share) @ x.sum(0) + np.log1p(-share) @ (design.trials - x).sum(0)
+
+        return binomial
+    paths = dz.ODEModel(equations.lotka_volterra, prior, design.times, design.initial)
+
+    def lognormal(params, x):
+        log_x = np.log(x.astype(float))
+        squares = (np.log(paths.run_simulator(params).clip(1e-30)) - log_x.mean(0)) ** 2
+        noise = np.stack([params["prey_noise"], params["predator_noise"]], 1)[:, None]
+        return -len(x) * np.sum((squares + log_x.var(0)) / (2 * noise**2) + np.log(noise), (1, 2))
+
+    return lognormal
+
+
+def exact_posterior(model, likelihood, x, truth, rng):
+    """Log parameters, by adaptive importance resampling from a Student-t begun at the truth."""
+    mean, cov = np.log(np.hstack(list(truth.values()))), 1e-3 * np.eye(len(truth)) / len(x)
+    for _ in range(30):
+        proposal = stats.multivariate_t(mean, 1.5 * cov, df=5, seed=rng)
+        points = proposal.rvs(16_384)
+        params = dict(zip(model.prior.given, np.exp(points.clip(-30, 7).T)))
+        prior = sum(d.log_prob(np.float32(params[k])).numpy() for k, d in model.prior.given.items())
+        log_weights = likelihood(params, x) + prior + points.sum(1) - proposal.logpdf(points)
+        log_weights = np.nan_to_num(log_weights, nan=-np.inf)
+        for power in 0.7 ** np.arange(60):  # flatten the weights until enough of them count
+            weights = special.softmax(power * log_weights)
+            if 1 / np.sum(weights**2) > 500:
+                break
+        if power == 1 and 1 / np.sum(weights**2) > 4000:
+            return points[rng.choice(len(points), 4000, p=weights)]
+        mean, cov = weights @ points, np.cov(points.T, aweights=weights)
+    raise RuntimeError("importance sampling did not find this posterior")
+
+
+def compare(name, sizes, seeds, builders):
+    """A row for each data size, seed and way of building the model."""
+    source = FRESH[name]()
+    likelihood, rows = log_likelihood(source), {}
+    for size in sizes:
+        for seed in seeds:
+            truth = source.sample_prior(1, seed=seed)
+            x = source.simulate(truth, size, seed=seed)
+            exact = exact_posterior(source, likelihood, x, truth, np.random.default_rng(seed))
+            for way, build in builders.items():
+                start = time.process_time()
+                model = build()
+                model.fit(x, verbose=0)
+                draws = np.log(np.stack(list(model.sample_posterior(2000).values()), 1))
+                rows[name, size, way, seed] = {
+                    "CPU s": time.process_time() - start,
+                    "simulations": model.report.simulations,
+                    **score(draws, exact),
+                    "misfit": model.misfit.rejected,
+                }
+    return pd.DataFrame.from_dict(rows, orient="index").sort_index()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=list(FRESH), choices=list(FRESH))
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 100])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    args = parser.parse_args()
+    for name in args.models:
+        builders = {"pretrained": lambda name=name: dz.load(name), "fresh": FRESH[name]}
+        table = compare(name, args.sizes, args.seeds, builders)
+        print(table.round(2).to_string(), "\nMedians:", sep="\n")
+        print(table.groupby(level=[0, 1, 2]).median().round(2).to_string(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
