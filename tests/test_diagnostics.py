@@ -113,7 +113,8 @@ def test_summary_describes_the_draws_and_shows_the_misfit(fitted):
     assert row["mean"] == pytest.approx(draws.mean())
     assert row["10%"] == pytest.approx(np.quantile(draws, 0.1))
     assert row["z"] == pytest.approx((draws.mean() - 1) / draws.std(ddof=1), abs=0.01)
-    assert row["vs_prior"] == pytest.approx(draws.std() / 3, rel=0.1)
+    prior_length = 2 * stats.norm(0, 3).ppf(0.9)
+    assert row["vs_prior"] == pytest.approx((row["90%"] - row["10%"]) / prior_length, rel=0.1)
     assert "does not fit" in str(summary) and "N = 300" in summary._repr_html_()
     with pytest.raises(ValueError, match="typo"):
         diagnostics.summary(model, truth={"typo": 1})
