@@ -89,8 +89,7 @@ class Budget:
         if left >= total:
             return stages
         # Fewer simulations cannot place a narrower design, so a small budget stays wide.
-        stages = [(min(n, half), 1) for n in (8.0, 32.0, 128.0) if n == 8 or 40 * n < left]
-        while (n := 8 * stages[-1][0]) < min(half, left / 20):
-            stages.append((n, 1))
-        stages.append((min(half, left / 20), 1 + 3 * (half > 128)))
-        return [(n, left * k // sum(k for _, k in stages)) for n, k in stages]
+        narrowest = min(half, left / 20)
+        shares = [(n, 1) for n, _ in stages if n < narrowest / 2 and left > 300 * self.size]
+        shares.append((narrowest, 1 + len(shares) // 2))
+        return [(n, left * k // sum(k for _, k in shares)) for n, k in shares]

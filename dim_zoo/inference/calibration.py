@@ -99,7 +99,7 @@ def calibrate(
     axes = axes[:, variances >= min(0.03 / n, variances[-1])]
     directions, r = directions @ axes, axes.shape[1]
     fit = _regress(stages, directions, local)
-    basis, coefficients, error, weights = fit.basis, fit.coefficients, fit.error, fit.weights
+    basis, coefficients, error = fit.basis, fit.coefficients, fit.error
     noise = axes.T @ blur @ axes + n * error * np.eye(r)
     normal = Calibration(
         [basis],
@@ -114,9 +114,17 @@ def calibrate(
     pool = last.pool @ directions
     theta = normal.terms(last.points[:128]) @ normal.coefficients
     skew = n * np.mean(((pool - pool.mean(0)) @ (theta - theta.mean(0)).T) ** 3, 0) / 3
-    if np.median(np.abs(skew)) < E("SKEW", 5) / 100:
+    if np.median(np.abs(skew)) < 0.05 * r**0.5:
         return normal
-    return _tilt(normal, stages, weights, directions, noise, *_atoms(pool, rng))
+    near = [stage for stage in stages if stage.n >= last.n / 4]
+    points = Points.join([stage.points for stage in near])
+    counts = np.concatenate([stage.counts for stage in near])
+    # Simulations near the posterior give θ best if there are enough; else the wider fit must.
+    if counts.sum() > 100 * r * last.n:
+        means = np.vstack([stage.means for stage in near]) @ directions
+    else:
+        means = basis(points) @ coefficients
+    return _tilt(normal, points, means, counts / counts.sum(), noise, n, *_atoms(pool, rng))
 
 
 def _informative_directions(stages: list[Stage], local: Mixture) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +164,6 @@ class _Regression:
     coefficients: np.ndarray
     signal: np.ndarray  # [r, r] the fit's covariance over the last design, less what is noise
     error: float  # the fit's own variance there
-    weights: list[np.ndarray]  # of each stage's points
 
 
 def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Regression:
@@ -199,7 +206,7 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
     real = ((strengths**2).sum(1) > special.chdtri(r, 1e-3)) & (spreads > 0)
     signal = (strengths[real].T * spreads[real]) @ strengths[real]
     error = centre @ centre + spreads[real].sum() + excess[-1]
-    return _Regression(basis, rotation @ solution, signal, float(error), weights)
+    return _Regression(basis, rotation @ solution, signal, float(error))
 
 
 def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -224,18 +231,15 @@ def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.n
 
 def _tilt(
     normal: Calibration,
-    stages: list[Stage],
-    weights: list[np.ndarray],
-    directions: np.ndarray,
+    points: Points,
+    means: np.ndarray,
+    weight: np.ndarray,
     noise: np.ndarray,
+    n: float,
     atoms: np.ndarray,
     atom_weights: np.ndarray,
 ) -> Calibration:
     """Fit θ(β) by maximum likelihood, with K taken from the atoms."""
-    points = Points.join([stage.points for stage in stages])
-    means = np.vstack([stage.means for stage in stages]) @ directions
-    weight = np.concatenate(weights)
-    weight = weight / weight.sum()
     # θ is not E[T | β], so it gets terms of its own: a log rate, say, where the mean is a rate.
     whole = fit_gaussian(points.beta)
     own = [b for b in (Basis(whole, k) for k in (1, 2, 3)) if b.degree == 1 or len(b) <= 56][-1]
@@ -254,7 +258,7 @@ def _tilt(
 
     start = ((terms.T * weight) @ normal.terms(points) @ normal.coefficients).ravel()
     start = min(start, 0 * start, key=lambda flat: cost(flat)[0])
-    options = {"maxfun": 40, "ftol": 0, "gtol": 0.003 / stages[-1].n ** 0.5}
+    options = {"maxfun": 40, "ftol": 0, "gtol": 0.004 / n**0.5}
     best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
     result.coefficients = rotation @ best.x.reshape(terms.shape[1], -1)
     return result

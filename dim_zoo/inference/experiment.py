@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,9 +42,10 @@ class Experiment:
         """Some of the observed rows."""
         return flat_rows(self.x[index], None if self.context is None else self.context[index])
 
-    def observed_waves(self) -> Iterator[np.ndarray]:
-        """All the observed rows, a wave at a time."""
-        return (self.observed(slice(i, i + self.wave)) for i in range(0, len(self), self.wave))
+    def observed_mean(self, features: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The mean of `features` over all the observed rows."""
+        waves = (self.observed(slice(i, i + self.wave)) for i in range(0, len(self), self.wave))
+        return np.sum([features(rows).sum(0, dtype=np.float64) for rows in waves], 0) / len(self)
 
     def run(self, beta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Trials:
         """`repeats` trials in a row at each β."""

@@ -25,6 +25,7 @@ class Misfit:
     p_value: float
     rejected: bool
     message: str
+    excess: float  # the statistic over its critical value, if that is more than 1
 
 
 def check_misfit(
@@ -54,6 +55,8 @@ def check_misfit(
     scale = max(null.var() / null.mean() / 2, 1e-3)
     freedom = null.mean() / scale
     p_value = float(max(special.chdtrc(freedom, statistic / scale), np.mean(null >= statistic)))
+    critical = max(scale * special.chdtri(freedom, LEVEL), np.quantile(null, 1 - LEVEL))
+    excess = max(statistic / float(critical), 1.0)
     p_survival = (1 - failed_share) ** min(observations, simulations)
     if failed_share:
         p_value = min(1.0, 2 * min(p_value, p_survival))
@@ -62,7 +65,7 @@ def check_misfit(
     if p_value < LEVEL:
         message = (
             f"The model does not fit: at the posterior, the simulator does not produce data like "
-            f"these (p = {p_value:.2g}), so do not trust the posterior. "
+            f"these (p = {p_value:.2g}), so the posterior was widened and may be wrong. "
         )
         if p_survival < LEVEL:
             message += (
@@ -71,4 +74,4 @@ def check_misfit(
             )
         else:
             message += "Check the data's units, the range of the prior and the simulator's noise."
-    return Misfit(statistic / scale, float(freedom), p_value, p_value < LEVEL, message)
+    return Misfit(statistic / scale, float(freedom), p_value, p_value < LEVEL, message, excess)

@@ -13,7 +13,8 @@ from dim_zoo.inference.calibration import Calibration, Stage, calibrate
 from dim_zoo.inference.experiment import Experiment
 from dim_zoo.inference.head import FactorisedHead
 from dim_zoo.inference.mixture import Mixture, fit_mixture
-from dim_zoo.inference.polynomials import Points
+from dim_zoo.inference.polynomials import Points, inverse_root
+from dim_zoo.layers.embeddings import E
 from dim_zoo.inference.prior import Prior
 from dim_zoo.inference.sampler import LogDensity, anneal
 from dim_zoo.inference.survival import Survival, fit_survival
@@ -38,6 +39,10 @@ class Likelihood:
     calibration: Calibration | None = None
     calibrated_observations: float = 0.0
 
+    @property
+    def observations(self) -> float:
+        return self.head_observations + self.calibrated_observations
+
     def posterior(self, prior: Prior, head: FactorisedHead, jacobian: bool = True) -> LogDensity:
         """The log posterior density of β, up to a constant."""
         by_head = head.mean_log_ratio(self.mean_features)
@@ -51,8 +56,7 @@ class Likelihood:
                 if self.calibration:
                     total += self.calibrated_observations * self.calibration(points)
                 if self.survival:
-                    n = self.head_observations + self.calibrated_observations
-                    total += n * self.survival(points)
+                    total += self.observations * self.survival(points)
             return np.where(self.region.covers(beta) & np.isfinite(total), total, -np.inf)
 
         return log_density
@@ -78,31 +82,39 @@ def calibrated(
     count_failures: bool,
     rng: np.random.Generator,
     progress: Callable[[int, int], None],
-) -> Likelihood:
-    """Walk the number of observations up to N, simulating at each step from the last posterior."""
+) -> list[Likelihood]:
+    """Walk the number of observations up to N, simulating at each step from the last posterior.
+
+    Returns the likelihood at every step, from the head's own to the one for all N.
+    """
     prior, plan = experiment.prior, budget.stages(experiment.used)
     stages: list[Stage] = []
     outcomes: list[tuple[Points, np.ndarray, np.ndarray]] = []
     before, total = experiment.used, sum(rows for _, rows in plan)
     current = dataclasses.replace(likelihood, head_observations=plan[0][0])
+    steps = [likelihood]
     for i, (n, rows) in enumerate(plan):
         particles = current.sample(prior, head, particle_count(prior.size), rng)
         local = fit_mixture(particles, rng)
-        design = particles[: max(min(max(384, 30 * prior.size), rows // 4), 1)]
+        design = particles[: max(min(max(384, 30 * prior.size), rows // 5), 1)]
         if experiment.failed:  # look beyond the edge too, or it would never be found more exactly
             design[::4] = local.with_tails(0.5).sample(len(design[::4]), rng)
         points, repeats = Points(design, prior.at(design)[0]), rows // len(design)
+        if i == 0:
+            pilot = experiment.run(design, rng, max(min(repeats // 8, 4096 // len(design)), 1))
+            repeats -= len(pilot.rows) // len(design)
+            features = _bounded(features, pilot.rows[pilot.worked], experiment)
         stage = _simulate_stage(
             n,
             points,
             repeats,
-            lambda flat: features(flat) - likelihood.mean_features.astype(np.float32),
+            features,
             experiment,
             rng,
             lambda: progress(experiment.used - before, total),
         )
         outcomes.append((points, stage.counts, np.full(len(points), repeats)))
-        if np.count_nonzero(stage.counts) > prior.size + 2:
+        if np.count_nonzero(stage.counts) > prior.size + 1:
             some = stage.counts > 0
             stages.append(
                 dataclasses.replace(
@@ -132,7 +144,46 @@ def calibrated(
             calibration,
             share * n,
         )
-    return current
+        steps.append(current)
+    return steps
+
+
+def _bounded(features: Features, pilot: np.ndarray, experiment: Experiment) -> Features:
+    """`features`, whitened, with outliers pulled in, and relative to their mean over the data.
+
+    A network's features can be huge where it has seldom been trained, and a few such rows would
+    swamp every mean and covariance.
+    """
+    sample = features(pilot).astype(np.float64)
+    centre, covariance = sample.mean(0), np.cov(sample.T)
+    sizes = np.diag(covariance)
+    floor = (10.0**-E("HF", 4) + (len(sizes) / len(sample)) ** 3) * (sizes + 1e-2 * sizes.mean()) + 1e-12
+    white = inverse_root(covariance + np.diag(floor), 0)
+    limit = E("HC", 4) * max(np.trace(white.T @ covariance @ white), 4)
+    centre, white = centre.astype(np.float32), white.astype(np.float32)
+
+    def pulled_in(rows: np.ndarray) -> np.ndarray:
+        z = (features(rows) - centre) @ white
+        z *= np.sqrt(limit / np.maximum(np.einsum("bk,bk->b", z, z), limit), dtype=np.float32)[:, None]
+        return z
+
+    observed = experiment.observed_mean(pulled_in).astype(np.float32)
+    return lambda rows: pulled_in(rows) - observed
+
+
+def widened(steps: list[Likelihood], factor: float) -> Likelihood:
+    """The last step of a walk, as if of `factor` times fewer observations, but of one at least."""
+    n = max(steps[-1].observations / factor, min(steps[-1].observations, 1))
+    # A step was calibrated on a design about twice as wide as its own posterior.
+    head, *calibrated = steps
+    step = next((step for step in calibrated[:-1] if n <= step.observations < 0.5 * steps[-1].observations), steps[-1])
+    step = head if n < step.observations / 8 else step
+    share = n / step.observations if factor > 1 else 1.0
+    return dataclasses.replace(
+        step,
+        head_observations=share * step.head_observations,
+        calibrated_observations=share * step.calibrated_observations,
+    )
 
 
 def _simulate_stage(

@@ -28,7 +28,7 @@ from dim_zoo.inference.misfit import Misfit, MisfitWarning, check_misfit
 from dim_zoo.inference.mixture import Mixture, fit_mixture
 from dim_zoo.inference.objective import RATIO_LOSSES
 from dim_zoo.inference.polynomials import Basis
-from dim_zoo.inference.posterior import POOL, Likelihood, calibrated, particle_count
+from dim_zoo.inference.posterior import POOL, Likelihood, calibrated, particle_count, widened
 from dim_zoo.inference.prior import Params, Prior
 from dim_zoo.inference.prior_config import describe, rebuild
 from dim_zoo.inference.record import Record
@@ -206,7 +206,7 @@ class SimulatorModel(SequentialModel):
         """
         rounds = -(-check_count(steps, "steps") // 1000)
         params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
-        x = np.nan_to_num(self.run_simulator(params, context, seed=self.seed), posinf=0, neginf=0)
+        x = np.nan_to_num(self.run_simulator(params, context, seed=self.seed), nan=1, posinf=1, neginf=1)
         data = (x, None) if context is None else (context, x)
         self.adapt(*data)
         self.prepare_steps()
@@ -247,8 +247,7 @@ class SimulatorModel(SequentialModel):
         rng, head, n = generator(self.seed, "finish"), self.ratio_head, len(rows)
         state, published = self.last_round, self.method == "published"
         assert state is not None
-        mean = sum(self.features(w).sum(0, dtype=np.float64) for w in experiment.observed_waves())
-        likelihood = self.likelihood(state, np.asarray(mean) / n, n)
+        steps = [self.likelihood(state, experiment.observed_mean(self.features), n)]
         count = 4 * particle_count(self.prior.size)
         if published:
             particles = self.q.sample(count, rng)[0]
@@ -261,12 +260,15 @@ class SimulatorModel(SequentialModel):
                     bar.update(done, finalize=False)
 
                 counted = self.failures == "observed"
-                likelihood = calibrated(
-                    likelihood, head, self.features, experiment, budget, counted, rng, progress
+                steps = calibrated(
+                    steps[0], head, self.features, experiment, budget, counted, rng, progress
                 )
                 bar.update(bar.target)
+            particles = steps[-1].sample(self.prior, head, count, rng)
+        misfit, local = self._check(particles, steps[0], experiment, budget, rng)
+        likelihood = widened(steps, misfit.excess)
+        if likelihood.observations < steps[-1].observations and not published:
             particles = likelihood.sample(self.prior, head, count, rng)
-        misfit, local = self._check(particles, likelihood, experiment, budget, rng)
         effective = likelihood.head_observations
         if likelihood.calibration:
             effective += likelihood.calibrated_observations / likelihood.calibration.inflation
