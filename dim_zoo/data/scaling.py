@@ -112,11 +112,8 @@ class Scaling:
 
 
 def tame(z: np.ndarray) -> np.ndarray:
-    """The identity up to ±4, and a logarithm beyond."""
-    import os
-
-    c = int(os.environ.get("TAME", 3))
-    inner = z.clip(-c, c)
+    """The identity up to ±3, and a logarithm beyond."""
+    inner = z.clip(-3, 3)
     return inner + np.arcsinh(z - inner)
 
 

@@ -22,7 +22,6 @@ from scipy import optimize, special
 from dim_zoo.inference.mixture import Mixture, fit_gaussian
 from dim_zoo.inference.polynomials import Basis, Points, best_basis, inverse_root, orthonormal
 from dim_zoo.inference.sampler import resample
-from dim_zoo.layers.embeddings import E
 
 ATOMS = 768
 
@@ -82,7 +81,7 @@ def calibrate(
     Without `rng`, K is Normal: that is enough to place the next stage.
     """
     last = stages[-1]
-    directions, clarity = _informative_directions(stages[E("DROP", 1) * (len(stages) > 2) :], local)
+    directions, clarity = _informative_directions(stages[len(stages) > 2 :], local)
     white = inverse_root(directions.T @ last.covariance @ directions, 1e-12)
     # Noise makes a direction look steeper than it is. Count that as more noise in the data.
     blur = np.diag(directions.T @ last.covariance @ directions) * (clarity**-2 - 1)
@@ -90,7 +89,8 @@ def calibrate(
     directions = directions @ white
     if not directions.shape[1]:
         flat = Basis(fit_gaussian(last.points.beta), 0)
-        return Calibration([flat], np.zeros((1, 0)), *(np.zeros(s) for s in [(0, 0), 0, (0, 0)]), 1)
+        none = np.zeros((0, 0))
+        return Calibration([flat], np.zeros((1, 0)), none, np.zeros(0), none, np.inf)
 
     # The widest stages show the directions best, but a polynomial cannot follow them far out.
     stages = [stage for stage in stages if stage.n >= min(30, last.n / 4)]
@@ -99,7 +99,8 @@ def calibrate(
     axes = axes[:, variances >= min(0.03 / n, variances[-1])]
     directions, r = directions @ axes, axes.shape[1]
     fit = _regress(stages, directions, local)
-    basis, coefficients, error = fit.basis, fit.coefficients, fit.error
+    basis, coefficients = fit.basis, fit.coefficients
+    error = fit.error_at_data if rng is not None and n > 4 * last.n else fit.error
     noise = axes.T @ blur @ axes + n * error * np.eye(r)
     normal = Calibration(
         [basis],
@@ -139,10 +140,8 @@ def _informative_directions(stages: list[Stage], local: Mixture) -> tuple[np.nda
     covariance = np.mean([stage.covariance for stage in stages], 0)
     # The floor keeps what never varies at fixed β, yet changes with β, in view.
     total = np.diag(covariance) + means.var(0)
-    white = inverse_root(
-        covariance + np.diag(10.0 ** -E("FLOOR", 7) * (total + 1e-3 * total.mean()) + 1e-30), 0
-    )
-    white = white[:, -max(2, int(counts.sum() - len(counts)) // 40) :]
+    white = inverse_root(covariance + np.diag(1e-7 * (total + 1e-3 * total.mean()) + 1e-30), 0)
+    white = white[:, -max(points.beta.shape[1], 2, int(counts.sum() - len(counts)) // 40) :]
     k = max(np.trace(white.T @ covariance @ white), 1)
 
     whole = fit_gaussian(points.beta)
@@ -164,6 +163,7 @@ class _Regression:
     coefficients: np.ndarray
     signal: np.ndarray  # [r, r] the fit's covariance over the last design, less what is noise
     error: float  # the fit's own variance there
+    error_at_data: float  # and in the part of it that is nearest the data
 
 
 def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Regression:
@@ -206,7 +206,10 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
     real = ((strengths**2).sum(1) > special.chdtri(r, 1e-3)) & (spreads > 0)
     signal = (strengths[real].T * spreads[real]) @ strengths[real]
     error = centre @ centre + spreads[real].sum() + excess[-1]
-    return _Regression(basis, rotation @ solution, signal, float(error))
+    near = terms[np.argsort(((terms @ solution) ** 2).sum(1))[: max(len(terms) // 10, 4)]]
+    # Terms too faint to be chosen still bend the fit there, by more than its own noise does.
+    error_at_data = 2.5 * (near**2).sum(1).mean() + excess[-1]
+    return _Regression(basis, rotation @ solution, signal, float(error), float(error_at_data))
 
 
 def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -30,7 +30,8 @@ class Experiment:
 
     def __init__(self, simulator: Simulator, prior: Prior, data: Rows, used: int) -> None:
         self.simulator, self.prior, self.used, self.failed = simulator, prior, used, 0
-        self.x, self.context = (*data.arrays, None)[:2]
+        self.x = data.arrays[0]
+        self.context = data.arrays[1] if len(data.arrays) > 1 else None
         self.masked = bool(self.x.dtype.kind == "f" and np.isnan(self.x.min()))
         self.width = self.observed(slice(1)).shape[1]
         self.wave = min(max(WAVE_VALUES // self.width, 256), 2**17)
@@ -59,7 +60,7 @@ class Experiment:
         if self.masked:
             missing = np.isnan(self.x[like])
             x, good = np.where(missing, np.nan, x), good | missing
-        worked = np.ones(count, bool) if good.all() else good.all(1)
+        worked = np.ones(count, bool) if good.all() else np.asarray(good.all(1))
         if not worked.all():
             x[~worked] = 0
         self.used += count

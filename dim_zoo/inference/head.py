@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from dim_zoo.inference.mixture import fit_gaussian
 from dim_zoo.inference.sampler import LogDensity
-from dim_zoo.layers.embeddings import E, Embedding
+from dim_zoo.layers.embeddings import Embedding
 from dim_zoo.layers.gated import Affine, GatedNetwork
 
 REFERENCE = 64
@@ -24,12 +24,10 @@ class FactorisedHead(keras.Layer):
     def __init__(self, embedding: Embedding, size: int) -> None:
         super().__init__(name="ratio_head")
         self.embedding = embedding
-        self.rank = max(E("RANK", 32), 2 * size)
+        self.rank = max(32, 2 * size)
         self.to_statistics = Affine(embedding.size, self.rank, gain=0.5)
-        self.beta_network = GatedNetwork(
-            size, (E("BH", 64),) * E("BL", 1), max(E("BU", 32), 3 * size)
-        )
-        self.to_weights = Affine(size + max(E("BU", 32), 3 * size), self.rank + 1, gain=0.2)
+        self.beta_network = GatedNetwork(size, 64, max(32, 3 * size))
+        self.to_weights = Affine(size + max(32, 3 * size), self.rank + 1, gain=0.2)
         fixed = {"initializer": "zeros", "dtype": "float64", "trainable": False, "autocast": False}
         self.centre = self.add_weight(shape=(size,), name="centre", **fixed)
         self.whitening = self.add_weight(shape=(size, size), name="whitening", **fixed)
@@ -80,6 +78,14 @@ class FactorisedHead(keras.Layer):
         return np.vstack(
             [self._features(rows[i : i + 4096]).numpy() for i in range(0, len(rows), 4096)]
         )
+
+    def leading(self, features: np.ndarray, beta: np.ndarray, count: int) -> np.ndarray:
+        """The combinations `[K, count]` of features that most change which of `beta` is likely."""
+        weights = self.to_statistics.get_weights()[0] @ self._weights_at(beta).numpy()[:, :-1].T
+        weights = weights - weights.mean(1, keepdims=True)
+        axes = np.linalg.svd((features - features.mean(0)) @ weights, full_matrices=False)[2]
+        combinations = weights @ axes[: min(count, self.rank)].T
+        return combinations / np.linalg.norm(combinations, axis=0)
 
     def mean_log_ratio(self, mean_features: np.ndarray) -> LogDensity:
         """The mean of r over observations with these mean features, as a function of β."""

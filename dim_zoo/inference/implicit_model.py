@@ -51,6 +51,8 @@ class ImplicitModel(AlternatingModel):
     `default_plan`, and adds its constructor's arguments to `get_config`.
     """
 
+    _initial_epoch: int | None
+
     def adapt(self, x: Any, y: Any) -> None:
         """Hook: work out shapes and scales from the data of a new fit, and call `assemble`.
 

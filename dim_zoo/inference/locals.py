@@ -36,7 +36,7 @@ class Network(keras.Layer):
 
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
-        self.body = GatedNetwork(inputs, (48,), 32)
+        self.body = GatedNetwork(inputs, 48, 32)
         self.read_out = Affine(inputs + 32, outputs, gain=gain)
         self.built = True
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from dim_zoo.inference.polynomials import inverse_root
+from dim_zoo.inference.mixture import fit_gaussian
+from dim_zoo.inference.polynomials import Basis, Points, inverse_root, orthonormal
 
 LEVEL = 0.01
 
@@ -28,30 +29,45 @@ class Misfit:
     excess: float  # the statistic over its critical value, if that is more than 1
 
 
+def spread_with(beta: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """How far the mean of `pool` varies with `beta`, as rows whose squares sum to a covariance."""
+    frame = fit_gaussian(beta)
+    basis = Basis(frame, 2 if len(Basis(frame, 2)) < len(beta) / 4 else 1)
+    terms, weights = basis(Points(beta, beta)), np.full(len(beta), 1 / len(beta))
+    return (terms @ orthonormal(terms, weights)).T @ (pool - pool.mean(0)) / len(beta)
+
+
 def check_misfit(
     gap: np.ndarray,
     pool: np.ndarray,
     observations: int,
     simulations: int,
     failed_share: float,
+    doubt: np.ndarray,
     rng: np.random.Generator,
 ) -> Misfit:
     """Test `gap`, the mean features of posterior predictive simulations less those of the data.
 
     The statistic is the gap's squared length, in units of its noise. Features can be far from
     Normal, so its law is found by resampling `pool`, the features of single simulations.
-    `failed_share` of the simulations failed, which no observation did.
+    `failed_share` of the simulations failed, which no observation did. The rows of `doubt` are
+    independent ways in which the gap may be off because the posterior is still wide.
     """
     # One half whitens and the other is resampled: to both it and the data the whitening is new.
     first, second = pool[::2] - pool.mean(0), pool[1::2] - pool[1::2].mean(0)
+    doubt = doubt / (1 / observations + 1 / simulations) ** 0.5
     covariance = first.T @ first / len(first)
-    floor = 1e-4 * np.trace(covariance) / len(covariance) + 1e-8
+    typical = np.trace(covariance) / len(covariance)
+    floor = (1e-4 + min(len(covariance) / len(first), 1) ** 3) * typical + 1e-8
+    covariance += doubt.T @ doubt
     white = inverse_root(covariance + floor * np.eye(len(covariance)), 0)
     statistic = float(np.sum((gap @ white) ** 2) / (1 / observations + 1 / simulations))
 
     second, size = (second @ white).astype(np.float32), min(observations, 128)
     sums = sum(second[rng.integers(len(second), size=2000)] for _ in range(size))
-    null = np.sum(np.square(sums), 1, dtype=np.float64) / size + 1e-3
+    gaps = sums / size**0.5 + rng.standard_normal((2000, len(doubt))) @ (doubt @ white)
+    # A pool that is small for its features has not seen how far they can stray.
+    null = (1 + (4 * len(white) / len(pool)) ** 2) * np.sum(np.square(gaps), 1) + 1e-3
     scale = max(null.var() / null.mean() / 2, 1e-3)
     freedom = null.mean() / scale
     p_value = float(max(special.chdtrc(freedom, statistic / scale), np.mean(null >= statistic)))

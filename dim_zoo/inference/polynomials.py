@@ -67,7 +67,7 @@ def best_basis(
     points: Points, local: Mixture, fit: Callable[[Basis], tuple[float, Fit]], most: int
 ) -> tuple[Basis, Fit]:
     """The basis, of at most `most` terms, whose `fit` has the least cost, and that fit."""
-    tried = []
+    tried: list[tuple[float, Basis, Fit]] = []
     for frame, natural in _frames(points, local):
         costs: list[float] = []
         for degree in range(1, MAX_DEGREE + 1):

@@ -30,6 +30,11 @@ class Round:
     used: int
     failed: int
 
+    @property
+    def resolution(self) -> float:
+        """The finest share of its region that the head can tell apart, whatever it claims."""
+        return 3 / self.trained_on**0.5
+
 
 @dataclass
 class Simulations:

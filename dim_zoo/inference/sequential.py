@@ -31,7 +31,7 @@ from dim_zoo.inference.simulation import Simulator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.survival import Survival, fit_survival
 from dim_zoo.inference.workers import seeded_globals
-from dim_zoo.layers.embeddings import E, Embedding
+from dim_zoo.layers.embeddings import Embedding
 
 PUBLISHED_ROUNDS, PUBLISHED_STEPS = 80, 100
 
@@ -104,7 +104,7 @@ class SequentialModel(ImplicitModel):
         return (PUBLISHED_ROUNDS, 256) if self.method == "published" else (MAX_ROUNDS, 16)
 
     def default_optimizer(self) -> keras.Optimizer:
-        rate = 3e-3 if self.method == "published" else E("LR", 8) * 1e-3
+        rate = 3e-3 if self.method == "published" else 8e-3
         return FusedAdam(rate, beta_2=0.99, global_clipnorm=1.0)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
@@ -180,6 +180,8 @@ class SequentialModel(ImplicitModel):
         count = budget.round_rows(long, experiment.used, rounds_left, count)
 
         beta, region = self._design(before, max(count, particle_count(self.prior.size)), rng)
+        if before and not count:  # the cap is spent, so the head stays where it has simulations
+            beta, region = before.region.sample(len(beta), rng), before.region
         simulations = self._simulate(beta[:count], region, experiment, rng)
         worked = simulations[simulations.worked]
         seen = experiment.observed(rng.permutation(len(rows))[:8192])
@@ -208,7 +210,7 @@ class SequentialModel(ImplicitModel):
         if not published:
             state = self._propose(state, experiment, budget, rng)
             done = state.long_rounds >= budget.long_rounds + (0 if state.settled else 2)
-            self.stop_training |= run.automatic and long and done
+            self.stop_training |= run.automatic and (long and done or budget.spent(experiment.used))
         self._record(state)
         return logs
 
@@ -262,8 +264,7 @@ class SequentialModel(ImplicitModel):
         count = particle_count(self.prior.size)
         likelihood = self.likelihood(state, mean, budget.tempered)
         particles = likelihood.sample(self.prior, self.ratio_head, count, rng)
-        # A head cannot resolve much finer than its own proposal, whatever it claims.
-        finest = max(0.04, 3 / state.trained_on**0.5)
+        finest = max(0.04, state.resolution)
         proposal = fit_mixture(particles, rng).no_narrower(state.region, finest).with_tails()
         settled = has_settled(state.region, proposal, count, rng)
         return dataclasses.replace(state, proposal=proposal, settled=settled)
@@ -292,7 +293,7 @@ class SequentialModel(ImplicitModel):
         if len(beta):
             # A first few show a simulator that always fails, before the rest are paid for.
             first = 512 if experiment.failed == experiment.used - TRIAL_ROWS == 0 else 0
-            parts = []
+            parts: list[Simulations] = []
             for part in filter(len, (beta[:first], beta[first:])):
                 trials = experiment.run(part, rng)
                 if first and not parts and not trials.worked.any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -190,6 +191,8 @@ class AlternatingModel(SavedModel):
             return function
         # Without XLA one trace can serve every shape; a test batch is too brief to repay XLA.
         xla = self.jit_compile and not reduce_retracing
+        # TensorFlow warns of retracing by a function's code, which all models share.
+        function = functools.partial(function)
         return tf.function(function, jit_compile=xla, reduce_retracing=not xla, autograph=False)
 
     def _variable_groups(self) -> tuple[list[keras.Variable], list[keras.Variable]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any
 
 import keras
@@ -16,7 +15,6 @@ MIN_SERIES = 8
 """An observation at least this long is also read as a series."""
 MAX_DIRECT = 512
 """A series or image with more values than this is not also read as a flat row."""
-E = lambda k, v: int(os.environ.get(k, v))
 
 
 class SeriesEmbedding(keras.Layer):
@@ -28,7 +26,7 @@ class SeriesEmbedding(keras.Layer):
     def __init__(self, steps: int, inputs: int) -> None:
         super().__init__()
         self.steps = steps
-        self.network = GatedNetwork(2 * inputs + 1, (E("SH", 16),), E("SU", 16))
+        self.network = GatedNetwork(2 * inputs + 1, 16, 16)
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -58,7 +56,7 @@ class Embedding(keras.Layer):
         inputs = channels * self.direct + sum(
             part.shape[1] for part in plain[: self.shaped is not None]
         )
-        self.network = GatedNetwork(inputs, (E("XH", 64),) * E("XL", 1), E("XU", 64))
+        self.network = GatedNetwork(inputs, 64, 64)
         self.size = self.network.units + sum(
             part.shape[1] for part in plain if part.shape[1] <= 128
         )
@@ -96,6 +94,6 @@ def _shaped_network(shape: tuple[int, ...], channels: int) -> Any:
     if len(shape) == 3:
         layers = [keras.layers.Conv2D(n, 3, 2, "same", activation="silu") for n in (8, 16)]
         return keras.Sequential([*layers, keras.layers.AveragePooling2D(2, 2, "same")])
-    if len(shape) in (1, 2) and shape[0] >= MIN_SERIES and E("SU", 16):
+    if len(shape) in (1, 2) and shape[0] >= MIN_SERIES:
         return SeriesEmbedding(shape[0], channels * math.prod(shape[1:]))
     return None

@@ -29,23 +29,21 @@ class Affine(keras.Layer):
 
 
 class GatedNetwork(keras.Layer):
-    """Hidden layers, then units that each multiply two projections of the input and those layers.
+    """A hidden layer, then units that each multiply two projections of the input and that layer.
 
     A log likelihood's gradient is mostly products: a residual times the thing that it depends on.
     """
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...], units: int) -> None:
+    def __init__(self, inputs: int, hidden: int, units: int) -> None:
         super().__init__()
         self.units = units
-        self.hidden = [Affine(a, b, gain=1.4) for a, b in zip((inputs, *hidden), hidden)]
-        self.gates = Affine(inputs + hidden[-1], 2 * units, gain=0.7)
+        self.hidden = Affine(inputs, hidden, gain=1.4)
+        self.gates = Affine(inputs + hidden, 2 * units, gain=0.7)
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        h = x
-        for layer in self.hidden:
-            h = silu(layer.call(h))
-        value, gate = tf.split(self.gates.call(tf.concat([x, h], 1)), 2, 1)
+        both = tf.concat([x, silu(self.hidden.call(x))], 1)
+        value, gate = tf.split(self.gates.call(both), 2, 1)
         return value * silu(gate)
 
 

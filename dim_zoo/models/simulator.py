@@ -12,54 +12,31 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import optimize
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
 from dim_zoo.data.observations import RowShapes, as_observed, flat_rows, with_mask
 from dim_zoo.data.rows import Arrays, Rows, is_endless, read_windows
 from dim_zoo.data.scaling import ColumnScaling, Scaling
-from dim_zoo.inference.budget import MIN_SIMULATIONS, TRIAL_ROWS, Budget
+from dim_zoo.inference.budget import MIN_SIMULATIONS, TRIAL_ROWS
 from dim_zoo.inference.calibration import Calibration
-from dim_zoo.inference.experiment import Experiment
+from dim_zoo.inference.ending import Ending
 from dim_zoo.inference.families import FAMILIES
 from dim_zoo.inference.implicit_model import Run
 from dim_zoo.inference.locals import LocalPosterior
-from dim_zoo.inference.misfit import Misfit, MisfitWarning, check_misfit
-from dim_zoo.inference.mixture import Mixture, fit_mixture
+from dim_zoo.inference.misfit import Misfit, MisfitWarning
+from dim_zoo.inference.mixture import Mixture
 from dim_zoo.inference.objective import RATIO_LOSSES
 from dim_zoo.inference.polynomials import Basis
-from dim_zoo.inference.posterior import POOL, Likelihood, calibrated, particle_count, widened
+from dim_zoo.inference.posterior import Likelihood
 from dim_zoo.inference.prior import Params, Prior
 from dim_zoo.inference.prior_config import describe, rebuild
 from dim_zoo.inference.record import Record
+from dim_zoo.inference.result import Report, Result
 from dim_zoo.inference.rounds import Round, Simulations
-from dim_zoo.inference.sampler import effective_share, move
 from dim_zoo.inference.seeds import generator
 from dim_zoo.inference.sequential import Ledger, SequentialModel
 from dim_zoo.inference.simulation import CompiledSimulator, Simulator
 from dim_zoo.inference.survival import Survival
-
-
-@dataclass
-class Report:
-    """What a fit used. `effective_observations` is N, less what simulation noise has cost."""
-
-    observations: int
-    simulations: int
-    failed: int
-    effective_observations: float
-
-
-@dataclass
-class Result:
-    """What a fit found."""
-
-    likelihood: Likelihood
-    particles: np.ndarray
-    guide: Mixture
-    report: Report
-    misfit: Misfit
-    locals: LocalPosterior | None
 
 
 @dataclass
@@ -206,7 +183,9 @@ class SimulatorModel(SequentialModel):
         """
         rounds = -(-check_count(steps, "steps") // 1000)
         params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
-        x = np.nan_to_num(self.run_simulator(params, context, seed=self.seed), nan=1, posinf=1, neginf=1)
+        x = np.nan_to_num(
+            self.run_simulator(params, context, seed=self.seed), nan=1, posinf=1, neginf=1
+        )
         data = (x, None) if context is None else (context, x)
         self.adapt(*data)
         self.prepare_steps()
@@ -244,99 +223,22 @@ class SimulatorModel(SequentialModel):
     def finish(self, rows: Rows) -> None:
         """Calibrate the head, fit q to it, test the fit, and train the local latents."""
         experiment, budget = self.experiment(rows)
-        rng, head, n = generator(self.seed, "finish"), self.ratio_head, len(rows)
-        state, published = self.last_round, self.method == "published"
+        rng, state = generator(self.seed, "finish"), self.last_round
         assert state is not None
-        steps = [self.likelihood(state, experiment.observed_mean(self.features), n)]
-        count = 4 * particle_count(self.prior.size)
-        if published:
-            particles = self.q.sample(count, rng)[0]
+        ending = Ending(self.ratio_head, self.features, experiment, budget, self.failures, rng)
+        likelihood = self.likelihood(state, experiment.observed_mean(self.features), len(rows))
+        if self.method == "published":
+            result = ending.as_published(likelihood, self.q, self.shapes)
         else:
-            if budget.calibrated:
-                bar = keras.utils.Progbar(None, verbose=self._verbose, unit_name="simulation")
-
-                def progress(done: int, total: int) -> None:
-                    bar.target = total
-                    bar.update(done, finalize=False)
-
-                counted = self.failures == "observed"
-                steps = calibrated(
-                    steps[0], head, self.features, experiment, budget, counted, rng, progress
-                )
-                bar.update(bar.target)
-            particles = steps[-1].sample(self.prior, head, count, rng)
-        misfit, local = self._check(particles, steps[0], experiment, budget, rng)
-        likelihood = widened(steps, misfit.excess)
-        if likelihood.observations < steps[-1].observations and not published:
-            particles = likelihood.sample(self.prior, head, count, rng)
-        effective = likelihood.head_observations
-        if likelihood.calibration:
-            effective += likelihood.calibrated_observations / likelihood.calibration.inflation
-        report = Report(n, experiment.used, experiment.failed, n if published else effective)
-        guide = fit_mixture(particles, rng)
-        self.record.value.result = Result(likelihood, particles, guide, report, misfit, local)
-        if not published:
-            self._fit_q(rng)
+            if self.simulations is not None:
+                likelihood = likelihood.no_sharper(state.resolution, self.prior, ending.head, rng)
+            result = ending.calibrated(likelihood, self.shapes, self._verbose)
+            result.fit(self.q, self.posterior, self.prior, self.ratio_head, rng)
+        self.record.value.result = result
         if self._verbose:
-            print(f"{report.simulations:,} simulations, of which {report.failed:,} failed.")
-        if misfit.rejected:
-            warnings.warn(misfit.message, MisfitWarning, stacklevel=4)
-
-    def _check(
-        self,
-        particles: np.ndarray,
-        likelihood: Likelihood,
-        experiment: Experiment,
-        budget: Budget,
-        rng: np.random.Generator,
-    ) -> tuple[Misfit, LocalPosterior | None]:
-        """Simulate from the posterior, to test the fit and to train q(z | x, β)."""
-        total, count, pool, local = 0.0, 0, None, None
-        for start in range(0, budget.check_rows, experiment.wave):
-            size = min(experiment.wave, budget.check_rows - start)
-            beta = particles[rng.integers(len(particles), size=size)]
-            trials = experiment.run(beta, rng)
-            if trials.worked.sum() < 4:
-                continue
-            rows = trials.rows[trials.worked]
-            features = self.features(rows)
-            total, count = total + features.sum(0, dtype=np.float64), count + len(rows)
-            if pool is None:
-                pool = features[:POOL].astype(np.float64)
-                if z := {name: value[trials.worked] for name, value in trials.locals.items()}:
-                    local = LocalPosterior.fit(rows, beta[trials.worked], z, self.shapes.kinds, rng)
-        if pool is None:
-            raise RuntimeError(
-                "The simulator gives NaN or infinity at nearly every draw of the posterior, so "
-                "it cannot have produced the data. Check the data's units and the prior's range."
-            )
-        failed = 1 - count / budget.check_rows if self.failures == "observed" else 0.0
-        gap = total / count - likelihood.mean_features
-        return check_misfit(gap, pool, len(experiment), count, failed, rng), local
-
-    def _fit_q(self, rng: np.random.Generator) -> None:
-        """Fit q to the corrected head and, if draws will come from it, check it by importance."""
-        result = self._result()
-        if self.posterior == "point":
-            density = result.likelihood.posterior(self.prior, self.ratio_head, jacobian=False)
-            self.q.move_to(result.particles)
-            start, root = result.particles[density(result.particles).argmax()], self.q.root.numpy()
-            best = optimize.minimize(
-                lambda w: -density((start + root @ w)[None])[0], 0 * start, method="Powell"
-            )
-            self.q.centre.assign(start + root @ best.x)
-        elif self.posterior == "auto":
-            self.q.move_to(result.particles)
-        else:
-            self.q.fit_to(self._exact_draws(16_384, rng), rng)
-            beta, log_q = self.q.sample(4096, rng)
-            density = result.likelihood.posterior(self.prior, self.ratio_head)
-            if (share := effective_share(density(beta) - log_q)) < 0.3:
-                warnings.warn(
-                    f"posterior={self.posterior!r} cannot take the posterior's shape: only "
-                    f"{share:.0%} of its draws count as exact ones. Use posterior='auto'.",
-                    stacklevel=5,
-                )
+            print(f"{experiment.used:,} simulations, of which {experiment.failed:,} failed.")
+        if result.misfit.rejected:
+            warnings.warn(result.misfit.message, MisfitWarning, stacklevel=4)
 
     # Results
 
@@ -398,17 +300,8 @@ class SimulatorModel(SequentialModel):
 
     def _draws_of_beta(self, n: int, rng: np.random.Generator) -> np.ndarray:
         if self.posterior == "auto" and self.method != "published":
-            return self._exact_draws(n, rng)
+            return self._result().draws(n, self.prior, self.ratio_head, rng)
         return self.q.sample(n, rng)[0]
-
-    def _exact_draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        result = self._result()
-        density = result.likelihood.posterior(self.prior, self.ratio_head)
-        size, draws = len(result.particles), []
-        for start in range(0, n, size):
-            points = rng.permutation(result.particles)[: max(min(size, n - start), 64)]
-            draws.append(move(points, density, result.guide, rng, moves=4))
-        return np.vstack(draws)[:n]
 
     def _generator(self, seed: int | None) -> np.random.Generator:
         seed, counter = self.next_draw(seed)

@@ -1,0 +1,110 @@
+"""The end of a simulator model's fit: calibration, the misfit test and the local latents."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from dim_zoo.data.observations import RowShapes
+from dim_zoo.inference.budget import Budget
+from dim_zoo.inference.experiment import Experiment
+from dim_zoo.inference.families import Gaussian
+from dim_zoo.inference.head import FactorisedHead
+from dim_zoo.inference.locals import LocalPosterior
+from dim_zoo.inference.misfit import Misfit, check_misfit, spread_with
+from dim_zoo.inference.mixture import fit_mixture
+from dim_zoo.inference.posterior import Likelihood, particle_count
+from dim_zoo.inference.result import Report, Result
+from dim_zoo.inference.walk import POOL, Features, walk, widened
+
+
+@dataclass
+class Ending:
+    """Turns a trained head into a `Result`, with the simulations that the rounds have left."""
+
+    head: FactorisedHead
+    features: Features
+    experiment: Experiment
+    budget: Budget
+    failures: str
+    rng: np.random.Generator
+
+    @property
+    def particles(self) -> int:
+        return 4 * particle_count(self.budget.size)
+
+    def calibrated(self, likelihood: Likelihood, shapes: RowShapes, verbose: int) -> Result:
+        """The posterior of the head's own `likelihood` once corrected; wider on a misfit."""
+        steps, prior, rng = [likelihood], self.experiment.prior, self.rng
+        if self.budget.calibrated:
+            bar = keras.utils.Progbar(None, verbose=verbose, unit_name="simulation")
+
+            def progress(done: int, total: int) -> None:
+                bar.target = total
+                bar.update(done, finalize=False)
+
+            parts = self.head, self.features, self.experiment, self.budget
+            steps = walk(likelihood, *parts, self.failures == "observed", rng, progress)
+            bar.update(bar.target)
+        particles = steps[-1].sample(prior, self.head, self.particles, rng)
+        misfit, local = self._check(particles, likelihood, shapes, steps[-1].effective_observations)
+        final = widened(steps, misfit.excess)
+        if final.observations < steps[-1].observations:
+            particles = final.sample(prior, self.head, self.particles, rng)
+        return self._result(final, particles, final.effective_observations, misfit, local)
+
+    def as_published(self, likelihood: Likelihood, q: Gaussian, shapes: RowShapes) -> Result:
+        """q as training left it, with the misfit test."""
+        particles = q.sample(self.particles, self.rng)[0]
+        checks = self._check(particles, likelihood, shapes, len(self.experiment))
+        return self._result(likelihood, particles, len(self.experiment), *checks)
+
+    def _result(
+        self,
+        likelihood: Likelihood,
+        particles: np.ndarray,
+        effective: float,
+        misfit: Misfit,
+        local: LocalPosterior | None,
+    ) -> Result:
+        experiment = self.experiment
+        report = Report(len(experiment), experiment.used, experiment.failed, effective)
+        guide = fit_mixture(particles, self.rng)
+        return Result(likelihood, particles, guide, report, misfit, local)
+
+    def _check(
+        self, particles: np.ndarray, likelihood: Likelihood, shapes: RowShapes, worth: float
+    ) -> tuple[Misfit, LocalPosterior | None]:
+        """Simulate from the posterior, to test the fit and to train q(z | x, β).
+
+        Under a short budget, the test asks no more of the posterior than it is `worth`.
+        """
+        experiment, rng, wanted = self.experiment, self.rng, self.budget.check_rows
+        total, count, pool, local = 0.0, 0, None, None
+        for start in range(0, wanted, experiment.wave):
+            size = min(experiment.wave, wanted - start)
+            beta = particles[rng.integers(len(particles), size=size)]
+            trials = experiment.run(beta, rng)
+            if trials.worked.sum() < 4:
+                continue
+            rows = trials.rows[trials.worked]
+            features = self.features(rows)
+            total, count = total + features.sum(0, dtype=np.float64), count + len(rows)
+            if pool is None:
+                pool = features[:POOL].astype(np.float64)
+                doubt = pool[:0]
+                if self.budget.short:
+                    doubt = spread_with(beta[trials.worked][:POOL], pool)
+                if z := {name: value[trials.worked] for name, value in trials.locals.items()}:
+                    local = LocalPosterior.fit(rows, beta[trials.worked], z, shapes.kinds, rng)
+        if pool is None:
+            raise RuntimeError(
+                "The simulator gives NaN or infinity at nearly every draw of the posterior, so "
+                "it cannot have produced the data. Check the data's units and the prior's range."
+            )
+        failed = 1 - count / wanted if self.failures == "observed" else 0.0
+        gap = total / count - likelihood.mean_features
+        n = max(int(min(len(experiment), worth)), 1) if self.budget.short else len(experiment)
+        return check_misfit(gap, pool, n, count, failed, doubt, rng), local

@@ -1,0 +1,74 @@
+"""What a simulator model's fit found, and how q(β) and draws follow from it."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from dim_zoo.inference.families import Gaussian
+from dim_zoo.inference.head import FactorisedHead
+from dim_zoo.inference.locals import LocalPosterior
+from dim_zoo.inference.misfit import Misfit
+from dim_zoo.inference.mixture import Mixture
+from dim_zoo.inference.posterior import Likelihood
+from dim_zoo.inference.prior import Prior
+from dim_zoo.inference.sampler import effective_share, move
+
+
+@dataclass
+class Report:
+    """What a fit used. `effective_observations` is N, less what simulation noise has cost."""
+
+    observations: int
+    simulations: int
+    failed: int
+    effective_observations: float
+
+
+@dataclass
+class Result:
+    """The corrected likelihood, particles of its posterior, and the checks on it."""
+
+    likelihood: Likelihood
+    particles: np.ndarray
+    guide: Mixture  # fitted to the particles; it proposes Metropolis steps
+    report: Report
+    misfit: Misfit
+    locals: LocalPosterior | None
+
+    def draws(
+        self, n: int, prior: Prior, head: FactorisedHead, rng: np.random.Generator
+    ) -> np.ndarray:
+        """`n` draws of β: the particles, moved until they are fresh."""
+        density = self.likelihood.posterior(prior, head)
+        size, draws = len(self.particles), []
+        for start in range(0, n, size):
+            points = rng.permutation(self.particles)[: max(min(size, n - start), 64)]
+            draws.append(move(points, density, self.guide, rng, moves=4))
+        return np.vstack(draws)[:n]
+
+    def fit(
+        self, q: Gaussian, family: str, prior: Prior, head: FactorisedHead, rng: np.random.Generator
+    ) -> None:
+        """Fit q to the corrected head and, if draws will come from it, check it by importance."""
+        q.move_to(self.particles)
+        if family == "point":
+            density = self.likelihood.posterior(prior, head, jacobian=False)
+            start, root = self.particles[density(self.particles).argmax()], q.root.numpy()
+            best = optimize.minimize(
+                lambda w: -density((start + root @ w)[None])[0], 0 * start, method="Powell"
+            )
+            q.centre.assign(start + root @ best.x)
+        elif family != "auto":
+            q.fit_to(self.draws(16_384, prior, head, rng), rng)
+            beta, log_q = q.sample(4096, rng)
+            share = effective_share(self.likelihood.posterior(prior, head)(beta) - log_q)
+            if not share >= 0.3:
+                warnings.warn(
+                    f"posterior={family!r} cannot take the posterior's shape: only "
+                    f"{share:.0%} of its draws count as exact ones. Use posterior='auto'.",
+                    stacklevel=5,
+                )
