@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 import dim_zoo as dz
-from dim_zoo.data.series import SeriesTable, read_series, read_text
+from dim_zoo.data.cells import naming, read_text
+from dim_zoo.data.series import SeriesTable, read_series
+from dim_zoo.data.tables import read_table
 
 
 @dataclasses.dataclass
@@ -35,7 +37,7 @@ def simulated_job(args: Namespace, truth: Mapping[str, float]) -> Job:
 
 def csv_job(args: Namespace) -> Job:
     """The rates, the start and the measurement noise from a user's series."""
-    table = _read_table(args, ("prey", "predator"))
+    table = _read_series(args, ("prey", "predator"))
     if (table.x < 0).any():
         series, time, _ = np.argwhere(table.x < 0)[0]
         raise ValueError(
@@ -66,20 +68,29 @@ def csv_job(args: Namespace) -> Job:
 
 def saved_model_job(args: Namespace) -> Job:
     """A pretrained or saved model, with a file of the kind that it reads."""
-    suffix = args.file.suffix.lower()
-    data: tuple[Any, ...] = _read_arrays(args.file) if suffix in (".npy", ".npz") else ()
+    arrays = _read_arrays(args.file) if args.file.suffix.lower() in (".npy", ".npz") else ()
     model = dz.load(args.model)
-    if data:
-        return Job(model, data)
-    if type(model).__name__ == "ImplicitRNN":
-        lines = read_text(args.file, args.encoding).splitlines()
-        return Job(model, ([line for line in lines if line],))
-    if not hasattr(model, "times"):
-        raise ValueError(
-            f"A {type(model).__name__} reads a .npy file, or a .npz file with the arrays x and y, "
-            f"but the file is {args.file}."
-        )
-    table, design = _read_table(args, model.measured), model.times
+    family = type(model).__name__
+    if arrays:
+        return Job(model, arrays)
+    if hasattr(model, "times"):
+        return _series_job(model, args)
+    if family == "ImplicitRNN":
+        with naming(args.file):
+            lines = read_text(args.file, args.encoding).split("\n")
+        return Job(model, ([line for line in lines if line.strip()],))
+    columns = _columns(args)
+    label = columns.pop("label", "label") if family == "BayesianGAN" else None
+    if columns:
+        raise ValueError(f"--column {next(iter(columns))}=... has no meaning for a {family}.")
+    x, labels = read_table(args.file, label, args.decimal, args.encoding)
+    print(f"Read {len(x):,} rows of {x.shape[1]} columns: {', '.join(x)[:200]}", flush=True)
+    return Job(model, (x,) if labels is None else (x, labels))
+
+
+def _series_job(model: Any, args: Namespace) -> Job:
+    """The file's series on the model's own times, masked where it has none."""
+    table, design = _read_series(args, model.measured), model.times
     gaps = np.abs((table.times - table.times[0])[:, None] - (design - design[0]))
     if (stray := gaps.min(1) > 1e-4 * np.ptp(design)).any():
         raise ValueError(
@@ -111,7 +122,10 @@ def report(job: Job, folder: Path, n: int) -> list[str]:
         bands = dz.diagnostics.plot_trajectories(model, job.data[0], job.options.get("mask"))
         bands.savefig(path("trajectories.png"), dpi=130)
     elif _generates(model):
-        write_csv(draw(model, n, seed=0), path("draws.csv"))
+        samples = draw(model, n, seed=0)
+        write_csv(samples, path("draws.csv"))
+        if samples["x"].dtype.kind != "U":
+            plot(model, samples).savefig(path("samples.png"), dpi=130)
     return saved
 
 
@@ -134,7 +148,8 @@ def plot(model: Any, draws: Mapping[str, Any]) -> Any:
         raise ValueError("--plot draws numbers and images, but this model gives strings.")
     if _generates(model) and first.ndim > 2:
         return dz.diagnostics.plot_images(first[:64])
-    return dz.diagnostics.plot_pairs(draws)
+    table = dz.diagnostics.draws_table(draws)
+    return dz.diagnostics.plot_pairs(table.iloc[:, :25])
 
 
 def write_csv(draws: Mapping[str, Any], target: Path | TextIO) -> None:
@@ -154,11 +169,14 @@ def _generates(model: Any) -> bool:
     return not hasattr(model, "sample_posterior") and type(model).__name__ != "BayesianGAN"
 
 
-def _read_table(args: Namespace, variables: tuple[str, ...] | list[str]) -> SeriesTable:
+def _columns(args: Namespace) -> dict[str, str]:
     if malformed := [pair for pair in args.column or () if "=" not in pair]:
         raise ValueError(f"--column takes ROLE=HEADING, such as prey=rabbits, not {malformed[0]}.")
-    columns = dict(pair.split("=", 1) for pair in args.column or ())
-    table = read_series(args.file, variables, columns, args.decimal, args.encoding)
+    return dict(pair.split("=", 1) for pair in args.column or ())
+
+
+def _read_series(args: Namespace, variables: Sequence[str]) -> SeriesTable:
+    table = read_series(args.file, variables, _columns(args), args.decimal, args.encoding)
     origin = ", each counted from its own first row" if table.realigned else ""
     print(
         f"Read {len(table.x):,} series at {len(table.times)} times from {table.times[0]:g} to "

@@ -1,10 +1,13 @@
+import datetime
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dim_zoo.data import series
+from dim_zoo.data import cells
 from dim_zoo.data.series import read_series
+from dim_zoo.data.tables import read_table
 
 CLEAN = "time,prey,predator\n0,1030.5,4\n0.5,47,\n1,70,9.25\n"
 EXPECTED = [[[1030.5, 4], [47, np.nan], [70, 9.25]]]
@@ -27,6 +30,7 @@ def read(tmp_path_factory):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("predator\n", "predator\nyears,(1000s),(1000s)\n"),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1030", "1.030"),
         "Counts of prey and predator over time\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("1030.5", '"1,030.5"').replace("47,", "47,NA"),
@@ -68,6 +72,17 @@ def test_series_share_a_grid(read):
     assert staggered.realigned and not ragged.realigned
 
 
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y%m%d", "%d-%b-%Y", "%B %d, %Y"]
+    + ["%Y-%m-%dT12:00Z", "%Y-%m", "%b %Y"],
+)
+def test_dates_become_days(read, form):
+    dates = [datetime.date(2019, 12, 15), datetime.date(2020, 1, 15), datetime.date(2020, 3, 15)]
+    rows = "".join(f"{date:{form}};1;2\n" for date in dates)
+    np.testing.assert_array_equal(read("date;prey;predator\n" + rows).times, [0, 31, 91])
+
+
 def test_dates_own_headings_marks_and_encodings(read):
     content = "date;Mäuse;Eulen\n2020-02-01;1.234;2\n2020-03-01;3;4\n".encode("cp1252")
     columns = {"prey": "mäuse", "predator": "Eulen"}
@@ -85,6 +100,9 @@ def test_dates_own_headings_marks_and_encodings(read):
         ("time,prey,wolves\n0,1,2\n", "--column predator=HEADING"),
         ("time,prey,prey,predator\n0,1,2,3\n", "several columns for prey"),
         ("time;prey;predator\n0;1,234;2\n1;3;4\n", "line 2 has '1,234'.*--decimal"),
+        ("date,prey,predator\n01/01/2020,1,2\n01/02/2020,1,2\n", "line 3.*day or the month"),
+        ("date,prey,predator\n2020-01-01,1,2\nTotal,1,2\n", "line 3.*not a date"),
+        ("time,prey,predator\n0,1,\n1,2,\n", "every value of predator"),
         (CLEAN + "Total,1147.5,13.25\n", "line 5 has 'Total' for time"),
         (CLEAN + "2,inf,1\n", "line 5 has 'inf' for prey"),
         (CLEAN + "2,1,5,3\n", "line 5 has 4 cells"),
@@ -103,6 +121,42 @@ def test_a_file_that_cannot_be_read_safely_is_refused_with_the_cause(read, conte
 
 
 def test_a_huge_file_is_refused_unread(read, monkeypatch):
-    monkeypatch.setattr(series, "MAX_BYTES", 10)
+    monkeypatch.setattr(cells, "MAX_BYTES", 10)
     with pytest.raises(ValueError, match="10 bytes at most"):
         read(CLEAN)
+
+
+TABLE = "width,height,Kind\n1.5,2,none\n3,4.25,b\n5,6,b\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE,
+        "Sizes, by kind\n\n" + TABLE,
+        "Sizes;;\n" + TABLE.replace(",", ";").replace(".", ","),
+        ",width,height,Kind\n0,1.5,2,none\n1,3,4.25,b\n2,5,6,b",
+    ],
+)
+def test_a_table_gives_its_numbers_and_labels(tmp_path, content):
+    (tmp_path / "t.csv").write_text(content)
+    x, labels = read_table(tmp_path / "t.csv", "kind")
+    assert x.to_dict("list") == {"width": [1.5, 3, 5], "height": [2, 4.25, 6]}
+    assert labels.tolist() == ["none", "b", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "message"),
+    [
+        (TABLE, None, "line 3 has 'b' for Kind"),
+        (TABLE, "label", "--column label=HEADING"),
+        (TABLE + "7,8,\n", "kind", "line 5 has no Kind"),
+        ("1,2\n3,4\n", None, "row of names"),
+        ("size\n1,5\n2,5\n", None, "row of names"),
+        ("a,a\n1,2\n", None, "twice"),
+    ],
+)
+def test_a_table_that_cannot_be_read_safely_is_refused(tmp_path, content, label, message):
+    (tmp_path / "t.csv").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_table(tmp_path / "t.csv", label)
