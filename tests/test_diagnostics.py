@@ -173,6 +173,17 @@ def test_pairs_fall_back_to_margins_for_many_parameters(size, panels):
     plt.close(figure)
 
 
+def test_images_are_tiled_row_by_row_on_one_scale():
+    images = 10 + np.arange(5.0)[:, None, None] * np.ones((5, 2, 4))
+    figure = diagnostics.plot_images(images, columns=3, labels=["first", NAME])
+    figure.canvas.draw()
+    shown = figure.axes[0].images[0].get_array()
+    np.testing.assert_array_equal(shown[1::4, 1::6], [[0, 0.25, 0.5], [0.75, 1, 1]])
+    with pytest.raises(ValueError, match=r"\(5, 8\)"):
+        diagnostics.plot_images(images.reshape(5, 8))
+    plt.close(figure)
+
+
 @pytest.mark.parametrize("error", [0, 0.5])
 def test_ratio_spread_ignores_what_is_free_of_the_parameters(error):
     beta, x = np.random.default_rng(0).standard_normal(200), np.arange(4.0)

@@ -4,6 +4,7 @@ from dim_zoo.diagnostics.calibration import Calibration, simulation_based_calibr
 from dim_zoo.diagnostics.draws import draws_table, summary, to_arviz
 from dim_zoo.diagnostics.plots import (
     plot_coverage,
+    plot_images,
     plot_misfit,
     plot_pairs,
     plot_predictive,
@@ -21,6 +22,7 @@ __all__ = [
     "c2st",
     "draws_table",
     "plot_coverage",
+    "plot_images",
     "plot_misfit",
     "plot_pairs",
     "plot_predictive",

@@ -16,8 +16,8 @@ class Summary(pd.DataFrame):
     """A DataFrame that prints `attrs["notes"]`, the cost of the fit and its misfit test, below."""
 
     def __repr__(self) -> str:
-        table = self.to_string(float_format=lambda value: f"{value:.6g}")
-        return "\n".join([table, *self.attrs["notes"]])
+        rows = {name: _formatted(row) for name, row in self.iterrows()}
+        return "\n".join([pd.DataFrame(rows).T.to_string(), *self.attrs["notes"]])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -65,12 +65,12 @@ def summary(
             "mean": draws.mean(),
             "sd": draws.std(),
             **{f"{100 * tail:g}%": values for tail, values in zip(tails, quantiles)},
-            "vs_prior": _two_digits((quantiles[2] - quantiles[0]) / (prior[2] - prior[0])),
+            "vs_prior": (quantiles[2] - quantiles[0]) / (prior[2] - prior[0]),
         }
     )
     if truth:
         table["truth"] = point_row(truth, draws.columns)
-        table["z"] = ((table["mean"] - table["truth"]) / table["sd"]).round(2)
+        table["z"] = (table["mean"] - table["truth"]) / table["sd"]
     table.attrs["notes"] = _notes(model)
     return table
 
@@ -105,8 +105,14 @@ def to_arviz(
     return arviz.from_dict(**groups) if before_version_one else arviz.from_dict(groups)
 
 
-def _two_digits(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.2g}") for value in values]
+def _formatted(row: pd.Series) -> pd.Series:
+    """A row of a summary as text, to the second digit of its standard deviation."""
+    sd = row.get("sd", 0)
+    style = f".{max(1 - int(np.floor(np.log10(sd))), 0)}f" if 1e-10 < sd < 1e10 else ".6g"
+    styles = {"vs_prior": ".2g", "z": ".2f"}
+    return pd.Series(
+        {k: format(v, styles.get(k, style)) if isinstance(v, float) else v for k, v in row.items()}
+    )
 
 
 def _notes(model: Any) -> list[str]:

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from dim_zoo.data.checks import check_choice
+from dim_zoo.data.checks import as_finite, check_choice, check_count
 from dim_zoo.diagnostics.calibration import Calibration
 from dim_zoo.diagnostics.draws import draws_table, point_row
 from dim_zoo.diagnostics.predictive import PredictiveCheck, as_observations, posterior_predictive
@@ -188,6 +188,31 @@ def plot_stability(spreads: pd.DataFrame) -> Figure:
     _finish(axes, x="step", y="spread of r − log p over q(β), nats", ticks=5)
     axes.set_yscale("log")
     _legend(figure, axes)
+    return figure
+
+
+def plot_images(images: Any, columns: int = 8, labels: Sequence[str] | None = None) -> Figure:
+    """A grid of images `[n, H, W]` or `[n, H, W, 1 or 3]` on one scale; `labels` name its rows."""
+    images = as_finite(images, "images").astype(np.float32)
+    images = images[..., None] if images.ndim == 3 else images
+    if images.ndim != 4 or images.shape[3] not in (1, 3):
+        raise ValueError(
+            f"`images` must have shape [n, H, W] or [n, H, W, 1 or 3], but it has {images.shape}."
+        )
+    count, height, width, channels = images.shape
+    columns = min(check_count(columns, "columns"), count)
+    rows = math.ceil(count / columns)
+    shades = (images - images.min()) / (np.ptp(images) or 1)
+    tiles = np.pad(shades, [(0, rows * columns - count), (1, 1), (1, 1), (0, 0)], constant_values=1)
+    grid = tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2)
+    inches = min(0.8, 16 / max(rows, columns))
+    size = (inches * columns + bool(labels), inches * rows * height / width)
+    figure, axes = plt.subplots(figsize=size, layout="constrained")
+    axes.imshow(grid.reshape(rows * (height + 2), -1, channels), "gray", vmin=0, vmax=1)
+    labels = labels or []
+    axes.set_yticks((np.arange(len(labels)) + 0.5) * (height + 2), labels, parse_math=False)
+    axes.set(xticks=[], frame_on=False)
+    axes.tick_params(length=0)
     return figure
 
 
