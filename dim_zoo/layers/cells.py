@@ -1,0 +1,65 @@
+"""A partition of the data into k-means cells: the GAN's discrete latent variable.
+
+A continuous generator must leave bridges between separate modes, and closing them squeezes the
+modes or drops some. Drawing a cell first leaves it one compact piece of the data at a time.
+"""
+
+from __future__ import annotations
+
+import keras
+import numpy as np
+from scipy.cluster import vq
+
+ROWS_PER_CELL = 30
+MAX_ROWS, MAX_VALUES = 50_000, 2**24
+"""The most that k-means reads."""
+
+
+class Cells(keras.layers.Layer):
+    """Up to `count` cells, each with a share of the rows, a centre and a spread for each column."""
+
+    def __init__(self, count: int, size: int) -> None:
+        super().__init__()
+        self.count = count
+
+        def fact(name: str, *shape: int) -> keras.Variable:
+            return self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
+
+        self.share = fact("share", count)
+        self.share.assign(np.eye(1, count)[0])
+        self.centre, self.spread = fact("centre", count, size), fact("spread", count, size)
+        self.built = True
+
+    def adapt(self, y: np.ndarray, rng: np.random.Generator, warm: bool) -> None:
+        """Find the cells of the scaled rows `y`; if `warm`, by moving the present ones."""
+        from sklearn.cluster import KMeans  # slow to import, and sampling does not need it
+
+        y = y[rng.permutation(len(y))[: min(MAX_ROWS, MAX_VALUES // y.shape[1])]]
+        distinct = len(set(map(bytes, y)))
+        wanted = max(1, min(self.count, len(y) // ROWS_PER_CELL, distinct))
+        start = self.centre.numpy()[:wanted] if warm else "k-means++"
+        search = KMeans(wanted, init=start, max_iter=30, random_state=rng.integers(2**31))
+        centre = search.fit(y).cluster_centers_
+        cell = vq.vq(y, centre)[0]
+        rows = np.bincount(cell, minlength=len(centre))[:, None]
+        squares = np.array([((y[cell == k] - mean) ** 2).sum(0) for k, mean in enumerate(centre)])
+        # One row's worth of the typical variance gives a cell of one row a width.
+        variance = (squares + np.median(squares / np.maximum(rows, 1), 0)) / (rows + 1)
+        unused = (0, self.count - len(centre))
+        self.share.assign(np.pad(rows[:, 0] / len(y), unused))
+        self.centre.assign(np.pad(centre, (unused, (0, 0)), "edge"))
+        self.spread.assign(np.pad(np.sqrt(variance) + 1e-6, (unused, (0, 0)), "edge"))
+
+    def nearest(self, y: np.ndarray) -> np.ndarray:
+        """The cell of each row."""
+        used = np.flatnonzero(self.share.numpy()).astype(np.int32)
+        return used[vq.vq(y, self.centre.numpy()[used])[0]]
+
+    def localise(self, y: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        """Rows in the units of their cells."""
+        return (y - self.centre.numpy()[cell]) / self.spread.numpy()[cell]
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`n` cells, in proportion to their shares."""
+        share = self.share.numpy().astype(np.float64)
+        return rng.choice(self.count, n, p=share / share.sum()).astype(np.int32)

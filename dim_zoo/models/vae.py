@@ -1,0 +1,301 @@
+"""A variational autoencoder with a deep implicit prior and an implicit encoder."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import special
+
+from dim_zoo.data.checks import check_choice, check_count, check_size
+from dim_zoo.data.rows import Arrays
+from dim_zoo.inference.objective import negative_elbo, ratio_loss
+from dim_zoo.inference.optimizer import FusedAdam
+from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.step import Batch, Logs
+from dim_zoo.layers import networks
+from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
+from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
+from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
+from dim_zoo.layers.units import is_image, white_level
+from dim_zoo.models.latent import DeepLatentModel, epochs_for, optional_count
+
+HEAD_ROWS = 32
+"""Rows of each batch that the head trains on; it is small, and each row costs an encoder pass."""
+GROUP = 8
+"""Draws of the encoder's noise that one importance weight mixes over."""
+WARM_UP = 0.3
+"""The share of a first fit over which the KL term rises to its full weight."""
+
+
+@keras.saving.register_keras_serializable("dim_zoo")
+class DeepImplicitVAE(DeepLatentModel):
+    """A VAE for images and tables, whose prior and encoder both lack a closed form.
+
+        model:    z_L ~ Normal(0, I),  z_l ~ Normal(μ(z_{l+1}), σ(z_{l+1})),  x ~ p(x | z_1)
+        encoder:  z_1 = f(x, ξ, ε) with Gaussian noise ξ and ε,  z_{l+1} ~ q(z_{l+1} | z_l)
+        loss:     −E[log p(x, z) − log q(z | ξ, x) + r(ξ; z_1, x)]
+
+    The ratio head r supplies the one term with no density, log q(ξ | z_1, x) − log q(ξ). Whatever
+    the head's state, the loss is minus a lower bound on the log-likelihood.
+
+    Args:
+        latent_dim: the size of each z_l; by default 16, or the number of columns if that is less.
+        depth: L. With 1 the prior is Normal(0, I).
+        implicit: False gives the usual Gaussian encoder, and leaves the head idle.
+        importance_samples: draws of z in each row's training bound; by default 8 for rows of up
+            to 64 values, where they are cheap, and otherwise 1.
+        likelihood: "bernoulli", "gaussian", "count", or "auto" for one that suits each column.
+        posterior: "point" or "mean_field", for the weights of the prior.
+        architecture: "dense", "convolutional", or "auto": convolutions above 1,024 values.
+        width, hidden_layers: the size of the default networks.
+        encoder: your own layer from scaled rows to features.
+        decoder: your own layer from z_1 to the likelihood's parameters, or to features.
+        seed: fixes the initial weights, the batches and all noise.
+
+    Example:
+        >>> x = np.random.default_rng(0).poisson(3.0, (500, 4))
+        >>> model = DeepImplicitVAE(seed=0)
+        >>> history = model.fit(x, epochs=2, verbose=0)
+        >>> model.sample(3).shape, model.log_likelihood(x[:5], 100).shape
+        ((3, 4), (5,))
+    """
+
+    def __init__(
+        self,
+        latent_dim: int | None = None,
+        *,
+        depth: int = 2,
+        implicit: bool = True,
+        importance_samples: int | None = None,
+        likelihood: str = "auto",
+        posterior: str = "point",
+        architecture: str = "auto",
+        width: int | None = None,
+        hidden_layers: int = 2,
+        encoder: keras.Layer | None = None,
+        decoder: keras.Layer | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        own = {"encoder": encoder, "decoder": decoder}
+        super().__init__(
+            latent_dim,
+            depth,
+            posterior,
+            architecture,
+            width,
+            hidden_layers,
+            own,
+            seed=seed,
+            **kwargs,
+        )
+        self.implicit = bool(implicit)
+        self.importance_samples = optional_count(importance_samples, "importance_samples")
+        self.likelihood = check_choice(likelihood, "likelihood", LIKELIHOODS)
+
+    def adapt(self, x: Any, y: Any) -> None:
+        rows, first = self.check_rows(x, y), not self.layout
+        if self.likelihood == "bernoulli" and not white_level(rows):
+            raise ValueError(
+                "A Bernoulli likelihood takes values from 0 to 1 or from 0 to 255, but these run "
+                f"from {rows.min():.4g} to {rows.max():.4g}. Rescale them, or choose another."
+            )
+        if self.likelihood == "count" and (rows.min() < 0 or (rows % 1 != 0).any()):
+            raise ValueError(
+                "A count likelihood takes whole numbers from 0 up, but the data have negative or "
+                'fractional values. Use likelihood="auto", which chooses for each column.'
+            )
+        if first:
+            image = self.likelihood == "bernoulli" or (
+                self.likelihood != "count" and is_image(rows)
+            )
+            grey = image and white_level(rows) > 0 and rows.shape[3:] in ((), (1,))
+            self.assemble(
+                shape=rows.shape[1:] or (1,),
+                image=image,
+                pixels=self.likelihood == "bernoulli" or (self.likelihood == "auto" and grey),
+                latent_dim=self.latent_dim or min(16, max(2, rows[0].size)),
+                width=self.width or (256 if image else 64 if rows[0].size <= 32 else 128),
+            )
+        self.units.adapt(rows, getattr(x, "columns", None), self.likelihood)
+        if first and self.units.image:
+            mean = self.units.to_network(rows.reshape(len(rows), -1)[:10_000]).mean(0)
+            self.input_mean.assign(mean)
+            if self.layout["pixels"] and self.own_decoder is None:
+                self._start_from(special.logit(mean.clip(1e-3, 1 - 1e-3)))
+
+    def _start_from(self, logits: np.ndarray) -> None:
+        bias = self.decoder.trainable_variables[-1]
+        bias.assign(logits.reshape(-1, *bias.shape).mean(0))
+
+    def build_networks(  # type: ignore[override]
+        self, shape: list[int], image: bool, pixels: bool, latent_dim: int, width: int
+    ) -> None:
+        self.build_shared(shape, image, latent_dim, width)
+        self.law = (PixelLikelihood if pixels else ColumnLikelihood)(self.units)
+        size, outputs, sides = self.units.size, self.law.outputs, tuple(shape)
+        convolve = self.convolutional(sides)
+        x, z = keras.Input((size,)), keras.Input((latent_dim,))
+        if self.own_encoder is not None:
+            features = networks.plug_in(self.own_encoder, x, sides, "encoder")
+        elif convolve:
+            features = networks.downsample(x, sides, width, "silu")
+        else:
+            features = networks.residual(x, width, self.hidden_layers, "silu")
+        if self.own_decoder is not None:
+            output = networks.plug_in(self.own_decoder, z, (latent_dim,), "decoder")
+            output = networks.sized(output, size * outputs)
+        elif convolve:
+            output = networks.upsample(z, sides, outputs, width, "silu")
+        else:
+            hidden = networks.residual(z, width, self.hidden_layers, "silu")
+            output = keras.layers.Dense(size * outputs)(hidden)
+        self.input_mean = self.add_weight(shape=(size,), initializer="zeros", trainable=False)
+        self.features, self.decoder = keras.Model(x, features), keras.Model(z, output)
+        self.encoder = ImplicitEncoder(features.shape[-1], latent_dim, self.implicit)
+        self.upward = [
+            ConditionalNormal(latent_dim, latent_dim, self.prior.width)
+            for _ in range(self.depth - 1)
+        ]
+        self.ratio_head = NoiseRatioHead(self.encoder)
+        self.ratio_head.trainable = self.implicit
+
+    def read(self, x: Any, y: Any) -> Arrays:
+        self.check_unlabelled(x, y)
+        return self.law.read(self.units.flatten(x))
+
+    def default_plan(self, observations: int) -> tuple[int, int]:
+        steps = min(max(observations // 6, 2000), 20_000)
+        return min(epochs_for(steps, observations, 128), 500), 128
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return FusedAdam(3e-3, beta_2=0.99)
+
+    def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
+        if not self.implicit:
+            return ratio_loss(0.0, 0.0)
+        x, _ = self.law.observe(tuple(part[:HEAD_ROWS] for part in batch), seeds())
+        code = tf.nest.map_structure(tf.stop_gradient, self._code(x))
+        xi, mixture = self._mix(code, seeds)
+        both = tf.stack([xi, seeds.normal(tf.shape(xi))])
+        return ratio_loss(*tf.unstack(self.ratio_head(both, mixture.v, code.context)))
+
+    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
+        x, target = self.law.observe(batch, seeds())
+        draws = self.importance_samples or (1 if self.units.size > 64 else 8)
+        code = self._code(x, training).repeat(draws)
+        xi, mixture = self._mix(code, seeds)
+        z, log_prior = self._latents(code, mixture, seeds)
+        log_q = normal_log_density(mixture.epsilon, mixture.log_scale)
+        if self.implicit:
+            log_q -= self.ratio_head(xi, mixture.v, code.context)
+        kl = tf.reshape(log_q - log_prior, (-1, draws))
+        output = self.decoder(z, training=training)
+        fit = self.law.log_prob(target[:, None], tf.reshape(output, (-1, draws, output.shape[-1])))
+        bound, eased = (_log_mean_exp(fit - weight * kl) for weight in (1.0, self._kl_weight()))
+        # The warm-up shapes the gradient; the logged value stays the bound.
+        log_ratio = eased + tf.stop_gradient(bound - eased)
+        return {"loss": negative_elbo(log_ratio) + self.prior_kl(), "kl": tf.reduce_mean(kl)}
+
+    def _kl_weight(self) -> tf.Tensor:
+        ramp = 0.1 + tf.cast(self.step, tf.float32) / (
+            WARM_UP * tf.cast(self._decay_steps, "float32")
+        )
+        return tf.where(self._decay_start > 0, 1.0, tf.minimum(ramp, 1.0))
+
+    def _code(self, x: tf.Tensor, training: bool = False) -> Code:
+        return self.encoder(self.features(x - self.input_mean, training=training))
+
+    def _mix(self, code: Code, seeds: Seeds) -> tuple[tf.Tensor, Mixture]:
+        sizes = [self.encoder.noise_dim, self.encoder.latent_dim]
+        xi, epsilon = tf.split(seeds.normal((tf.shape(code.mean)[0], sum(sizes))), sizes, -1)
+        return xi, self.encoder.mix(code, xi, epsilon)
+
+    def _latents(self, code: Code, mixture: Mixture, seeds: Seeds) -> tuple[tf.Tensor, tf.Tensor]:
+        """z_1, and the log of p(z_1, ..., z_L) |dz_1/dv| / q(z_2, ..., z_L | z_1)."""
+        layers = [self.encoder.place(code, mixture.v)]
+        log_ratio = tf.reduce_sum(code.log_scale, -1)
+        for conditional in self.upward:
+            mean, log_scale = conditional(layers[-1])
+            noise = seeds.normal(tf.shape(layers[0]))
+            layers.append(mean + tf.exp(log_scale) * noise)
+            log_ratio -= normal_log_density(tf.ensure_shape(noise, mean.shape), log_scale)
+        return layers[0], log_ratio + self.prior.log_prob(layers, seeds())
+
+    def sample(self, n: int, seed: int | None = None) -> np.ndarray:
+        """`n` new rows in the units and shape of the data. Grey images come as intensities."""
+        n, rng = self.check_sample_count(n), self.draw_generator(seed)
+
+        def draw(rows: range) -> np.ndarray:
+            z = self.prior.sample(len(rows), rng.integers(2**31, size=2))
+            return self.units.to_user(self.law.sample(self.decoder(z), rng), rounded=True)
+
+        return self.in_batches(draw, range(n))
+
+    def encode(self, x: Any, num_samples: int | None = None, seed: int | None = None) -> np.ndarray:
+        """z_1 at zero noise, `[N, latent_dim]`; or draws from q, `[num_samples, N, latent_dim]`."""
+        self.require_fitted()
+        inputs = self.read(x, None)[0]
+        if num_samples is None:
+            return self.in_batches(self._centre, inputs)
+        count, seeds = check_count(num_samples, "num_samples"), self.draw_seeds(seed)
+        check_size(count * len(inputs) * self.prior.latent_dim, "The draws")
+
+        def draw(rows: np.ndarray) -> tf.Tensor:
+            code = self._code(rows).repeat(count)
+            z = self.encoder.place(code, self._mix(code, seeds)[1].v)
+            return tf.reshape(z, (len(rows), count, -1))
+
+        return self.in_batches(draw, inputs, copies=count).swapaxes(0, 1)
+
+    def _centre(self, x: np.ndarray) -> tf.Tensor:
+        code = self._code(x)
+        xi = tf.zeros((len(x), self.encoder.noise_dim))
+        return self.encoder.place(code, self.encoder.mix(code, xi, tf.zeros_like(code.mean)).v)
+
+    def decode(self, z: Any) -> np.ndarray:
+        """The centre of p(x | z_1) for each row of `z`, in the units and shape of the data."""
+        return self.in_batches(
+            lambda part: self.units.to_user(self.law.mean(self.decoder(part)), rounded=False),
+            self.check_codes(z),
+        )
+
+    def log_likelihood(self, x: Any, num_samples: int = 100, seed: int = 0) -> np.ndarray:
+        """A stochastic lower bound on log p(x) for each row, in nats and in the units of `x`.
+
+        It is the log of the mean of `num_samples` importance weights, whose proposal has a known
+        density; the head plays no part. Grey pixels are first binarised at random, by `seed`.
+        """
+        seeds, count = self.draw_seeds(seed), check_count(num_samples, "num_samples")
+        flat = self.units.flatten(x)
+        inputs, targets = self.law.observe(self.law.read(flat), seeds())
+        most = 64 * GROUP
+        parts = [most] * (count // most) + [count % most // GROUP * GROUP, count % GROUP]
+
+        def bound(rows: tf.Tensor, target: tf.Tensor) -> np.ndarray:
+            code = self._code(rows)
+            weights = [self._log_weights(code, target, n, seeds) for n in parts if n]
+            return special.logsumexp(np.concatenate(weights, 1, dtype=float), 1) - np.log(count)
+
+        bounds = self.in_batches(bound, inputs, targets, copies=min(count, most))
+        return bounds + self.law.log_jacobian(flat)
+
+    def _log_weights(self, code: Code, target: tf.Tensor, count: int, seeds: Seeds) -> tf.Tensor:
+        code = code.repeat(count)
+        _, mixture = self._mix(code, seeds)
+        z, log_prior = self._latents(code, mixture, seeds)
+        log_ratio = tf.reshape(log_prior - mixture.log_density(min(count, GROUP)), (-1, count))
+        output = tf.reshape(self.decoder(z), (len(target), count, -1))
+        return self.law.log_prob(target[:, None], output) + log_ratio
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("implicit", "importance_samples", "likelihood")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _log_mean_exp(log_weights: tf.Tensor) -> tf.Tensor:
+    count = log_weights.shape[-1]
+    return log_weights if count == 1 else tf.reduce_logsumexp(log_weights, -1) - np.log(count)
