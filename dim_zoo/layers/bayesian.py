@@ -7,13 +7,18 @@ A model adds `weight_penalty(model) / N` to its loss per row. With a point mass,
 maximum a posteriori weights. Seeds are stateless: integer tensors of shape [2].
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 POSTERIORS = ("mean_field", "point")
+
+Normal = Callable[[tf.Tensor], tf.Tensor]
+"""Given a shape, standard normal noise that broadcasts against it."""
 
 
 def check_posterior(posterior: str) -> str:
@@ -24,7 +29,11 @@ def check_posterior(posterior: str) -> str:
 
 
 class NormalWeights(keras.layers.Layer):
-    """One tensor of weights with its prior and its posterior."""
+    """One tensor of weights with its prior and its posterior.
+
+    With `learn_prior`, the prior's variance follows the mean square of the weights (variational
+    EM), and `prior_scale` counts as one more weight, which keeps it from collapsing.
+    """
 
     def __init__(
         self,
@@ -33,10 +42,11 @@ class NormalWeights(keras.layers.Layer):
         prior_scale: float,
         initial_scale: float,
         initializer: Any,
+        learn_prior: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.prior_scale = prior_scale
+        self.prior_scale, self.learn_prior = prior_scale, learn_prior
         self.mean = self.add_weight(shape=shape, initializer=initializer, name="mean")
         self.log_scale = None
         if check_posterior(posterior) == "mean_field":
@@ -57,12 +67,16 @@ class NormalWeights(keras.layers.Layer):
 
     def penalty(self) -> tf.Tensor:
         """KL(q ‖ p) in nats; for a point mass, −log p(w) up to a constant."""
-        precision = self.prior_scale**-2
-        penalty = 0.5 * precision * tf.reduce_sum(tf.square(self.mean))
+        count, variance = math.prod(self.mean.shape), self.prior_scale**2
+        squares = tf.reduce_sum(tf.square(self.mean))
+        if self.log_scale is not None:
+            squares += tf.reduce_sum(self.variance())
+        if self.learn_prior:
+            variance = tf.stop_gradient(squares + variance) / (count + 1)
         if self.log_scale is None:
-            return penalty
-        spread = 0.5 * precision * self.variance() - self.log_scale
-        return penalty + tf.reduce_sum(spread + (math.log(self.prior_scale) - 0.5))
+            return squares / (2 * variance)
+        log_scales = tf.reduce_sum(self.log_scale - 0.5 * tf.math.log(variance))
+        return squares / (2 * variance) - log_scales - count / 2
 
 
 @keras.saving.register_keras_serializable(package="dim_zoo")
@@ -82,6 +96,7 @@ class BayesianDense(keras.layers.Layer):
             the prior over outputs does not depend on the width of the input.
         initial_scale: Where the standard deviations of q start, as a share of the prior's.
         kernel_initializer: Where the mean of W starts.
+        learn_prior: Whether the data set the prior scale of W (see `NormalWeights`).
     """
 
     def __init__(
@@ -92,6 +107,7 @@ class BayesianDense(keras.layers.Layer):
         prior_scale: float = 1.0,
         initial_scale: float = 0.02,
         kernel_initializer: Any = "glorot_uniform",
+        learn_prior: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -106,15 +122,18 @@ class BayesianDense(keras.layers.Layer):
         self.prior_scale = prior_scale
         self.initial_scale = initial_scale
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.learn_prior = learn_prior
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        def weights(name: str, shape: tuple[int, ...], scale: float, start: Any) -> NormalWeights:
+        def weights(name: str, shape: tuple[int, ...], scale: float, *rest: Any) -> NormalWeights:
             initial_scale = self.initial_scale * scale
-            return NormalWeights(shape, self.posterior, scale, initial_scale, start, name=name)
+            return NormalWeights(shape, self.posterior, scale, initial_scale, *rest, name=name)
 
         shape = self._kernel_shape(input_shape[-1])
         kernel_scale = self.prior_scale / math.sqrt(math.prod(shape[:-1]))
-        self.kernel = weights("kernel", shape, kernel_scale, self.kernel_initializer)
+        self.kernel = weights(
+            "kernel", shape, kernel_scale, self.kernel_initializer, self.learn_prior
+        )
         self.bias = weights("bias", (self.units,), self.prior_scale, "zeros")
 
     def _kernel_shape(self, channels: int) -> tuple[int, ...]:
@@ -135,13 +154,18 @@ class BayesianDense(keras.layers.Layer):
         kernel, bias = weights
         return self.activation(self._product(x, kernel) + bias)
 
-    def call(self, x: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+    def perturb(self, x: tf.Tensor, normal: Normal | None) -> tf.Tensor:
+        """The output before the activation, drawn from its law under q with `normal(shape)`."""
         kernel, bias = self.draw(None)
         output = self._product(x, kernel) + bias
-        if seed is not None and self.posterior == "mean_field":
-            variance = self._product(tf.square(x), self.kernel.variance()) + self.bias.variance()
-            output += tf.sqrt(variance) * tf.random.stateless_normal(tf.shape(output), seed)
-        return self.activation(output)
+        if normal is None or self.posterior == "point":
+            return output
+        variance = self._product(tf.square(x), self.kernel.variance()) + self.bias.variance()
+        return output + tf.sqrt(variance) * normal(tf.shape(output))
+
+    def call(self, x: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        normal = None if seed is None else functools.partial(tf.random.stateless_normal, seed=seed)
+        return self.activation(self.perturb(x, normal))
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*input_shape[:-1], self.units)
@@ -155,7 +179,21 @@ class BayesianDense(keras.layers.Layer):
             "prior_scale": self.prior_scale,
             "initial_scale": self.initial_scale,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "learn_prior": self.learn_prior,
         }
+
+
+class BayesianConv(BayesianDense):
+    """`BayesianDense` on each patch of 4 by 4 in an image, at every second row and column."""
+
+    def _kernel_shape(self, channels: int) -> tuple[int, ...]:
+        return (4, 4, channels, self.units)
+
+    def _product(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.nn.conv2d(x, kernel, 2, "SAME")
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (input_shape[0], *(-(-side // 2) for side in input_shape[1:3]), self.units)
 
 
 def weight_penalty(layer: keras.layers.Layer) -> tf.Tensor:

@@ -1,0 +1,147 @@
+"""Labels, and the columns of text in a table, as whole-number codes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MAX_CLASSES = 10_000
+MAX_LEVELS = 1000
+"""The most distinct values in one column of text."""
+FEW_VALUES = 20
+
+
+def as_labels(y: Any) -> np.ndarray:
+    """Labels `[N]` or numeric targets `[N, D]`, with no gaps: all text, or all numbers."""
+    if y is None:
+        raise ValueError("`y` is missing. Give a label or a target for each row: `fit(x, y)`.")
+    # NumPy would turn a NaN in a list of strings into the class "nan".
+    array = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(
+            f"`y` must hold one label or target for each row, but it has shape {array.shape}."
+        )
+    _refuse_gaps(pd.isna(array) | (np.ma.is_masked(y) and y.mask.reshape(array.shape)))
+    if array.dtype == object:
+        kind = pd.api.types.infer_dtype(array.ravel())
+        if kind in ("mixed", "mixed-integer"):
+            raise ValueError("`y` must be all text or all numbers, but it mixes kinds. Convert it.")
+        array = np.array(array.tolist())
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8")
+    if array.dtype.kind not in ("biufU" if array.ndim == 1 else "biuf"):
+        raise ValueError(
+            "`y` must be one column of text or any number of numeric ones, but it holds "
+            f"{array.dtype} in shape {array.shape}. Convert it."
+        )
+    _refuse_gaps(np.char.strip(array) == "" if array.dtype.kind == "U" else np.isinf(array))
+    return array
+
+
+def _refuse_gaps(gaps: np.ndarray) -> None:
+    rows = np.flatnonzero(gaps.reshape(len(gaps), -1).any(1))
+    if rows.size:
+        raise ValueError(
+            f"`y` must have a label in every row, but it is missing or infinite at row {rows[0]} "
+            f"({rows.size:,} such in all). Drop those rows, or label them."
+        )
+
+
+def are_classes(y: np.ndarray) -> bool:
+    """Whether `y` names classes. Whole numbers do, unless many are scattered and seen only once."""
+    if y.ndim == 2:
+        if np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+            raise ValueError(
+                "`y` looks one-hot, but labels must be one column. Pass `y.argmax(1)`."
+            )
+        return False
+    if y.dtype.kind in "bU":
+        return True
+    values, counts = np.unique(y, return_counts=True)
+    if (values != np.round(values)).any():
+        return False
+    numbered = values[0] in (0, 1) and (np.diff(values) == 1).all() and len(values) < len(y)
+    return bool(len(values) <= FEW_VALUES or numbered or np.mean(counts == 1) < 0.1)
+
+
+def find_classes(y: np.ndarray) -> list[Any]:
+    """The distinct labels, in order."""
+    if y.ndim != 1:
+        raise ValueError(f"Labels must be one column, but `y` has shape {y.shape}.")
+    classes = np.unique(y).tolist()
+    if len(classes) == 1:
+        raise ValueError(
+            f"A classifier needs at least two classes, but every label is {classes[0]!r}. "
+            "Add rows of another class."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"There may be at most {MAX_CLASSES:,} classes, but `y` has {len(classes):,}. Merge "
+            'some, or pass task="regression" if they are amounts.'
+        )
+    return classes
+
+
+def positions(values: Sequence[Any] | np.ndarray, known: Sequence[Any]) -> np.ndarray:
+    """The place of each value in `known`, or −1."""
+    return pd.Index(known, object).get_indexer(pd.Index(values, object)).astype(np.int32)
+
+
+def encode(values: np.ndarray, known: Sequence[Any], name: str) -> np.ndarray:
+    """`positions`, refusing a value that is not known."""
+    codes = positions(values, known)
+    if (codes < 0).any():
+        row = int(np.argmin(codes))
+        raise ValueError(
+            f"{name} has {values.tolist()[row]!r} at row {row}, which the model has not seen. It "
+            f"knows {list(known[:30])}. Drop that row, or fit a model on data that include it."
+        )
+    return codes
+
+
+def find_levels(x: Any) -> dict[str, list[str]]:
+    """The distinct values in each column of a DataFrame that holds text or categories."""
+    if not isinstance(x, pd.DataFrame):
+        return {}
+    levels = {}
+    for name, column in x.items():
+        if pd.api.types.infer_dtype(column) in ("string", "categorical"):
+            levels[str(name)] = values = sorted(set(column.dropna().astype(str)))
+            if len(values) > MAX_LEVELS:
+                raise ValueError(
+                    f"A column of text may have at most {MAX_LEVELS:,} distinct values, but "
+                    f"{name!r} has {len(values):,}. Drop it, or encode it as numbers."
+                )
+    return levels
+
+
+def expand(x: Any, levels: dict[str, list[str]]) -> Any:
+    """`x` with each column in `levels` replaced by indicators: one for two values, else one each."""
+    if not levels:
+        return x
+    names = [str(name) for name in getattr(x, "columns", ())]
+    if missing := [name for name in levels if name not in names]:
+        raise ValueError(
+            f"This model was fitted to a DataFrame with text in the columns {list(levels)}, but "
+            f"`x` lacks {missing}. Pass a DataFrame with the same columns."
+        )
+    parts = []
+    for name, (_, column) in zip(names, x.items(), strict=True):
+        if name in levels:
+            if column.isna().any():
+                raise ValueError(
+                    f"`x` must be complete, but it has a gap at row {column.isna().argmax()}, "
+                    f"column {name!r}. Drop or fill in that row."
+                )
+            known = levels[name]
+            codes = encode(column.astype(str).to_numpy(), known, f"Column {name!r}")
+            shown = np.arange(len(known) == 2, len(known))
+            titles = [f"{name}={known[i]}" for i in shown]
+            column = pd.DataFrame(1.0 * (codes[:, None] == shown), columns=titles)
+        parts.append(column.reset_index(drop=True))
+    return pd.concat(parts, axis=1)

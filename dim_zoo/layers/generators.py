@@ -1,0 +1,172 @@
+"""The noise-fed networks of the classifier and of the RNN, with a posterior over their weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.layers.bayesian import BayesianConv, BayesianDense, Normal, NormalWeights
+
+HIDDEN_NOISE = 0.1
+"""The standard deviation of the noise that hidden layers are fed."""
+PRIOR_SCALE = 2.0
+LINEAR_PRIOR_SCALE = 2.0
+INITIAL_SCALE = 0.05
+WHITENED_COLUMNS = 256
+"""The most columns that are decorrelated for the linear path."""
+RIDGE = 0.1
+EMBEDDING = 24
+
+
+def _dense(inputs: int, units: int, posterior: str, **settings: Any) -> BayesianDense:
+    settings = {"prior_scale": PRIOR_SCALE, "initial_scale": INITIAL_SCALE} | settings
+    layer = BayesianDense(units, None, posterior, **settings)
+    layer.build((None, inputs))
+    return layer
+
+
+class LabelGenerator(keras.layers.Layer):
+    """Scaled flat rows `[B, D]` to `[..., B, outputs]`, through z_l = relu(W z + b + 0.1 ε_l).
+
+    Images of the shape `grid` first go through convolutions, whose weights are points. A table
+    also has a linear path from its decorrelated columns, with a prior scale of its own, so that
+    a nearly linear rule is cheap under the prior.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        outputs: int,
+        widths: Sequence[int],
+        posterior: str,
+        grid: Sequence[int] | None,
+        table: bool,
+    ) -> None:
+        super().__init__()
+        self.convolutions, self.hidden = [], []
+        self.image_shape = None if grid is None else (*grid[:2], math.prod(grid[2:]))
+        features = size
+        if self.image_shape:
+            shape = (None, *self.image_shape)
+            while not self.convolutions or max(shape[1:3]) > 8:
+                filters = min(64, 16 * 2 ** len(self.convolutions))
+                self.convolutions.append(BayesianConv(filters, "relu", "point", 2 * PRIOR_SCALE))
+                self.convolutions[-1].build(shape)
+                shape = self.convolutions[-1].compute_output_shape(shape)
+            features = math.prod(shape[1:])
+        for width in widths:
+            self.hidden.append(_dense(features, width, posterior))
+            features = width
+        self.last = _dense(features, outputs, posterior)
+        self.linear = self.whitening = None
+        if table:
+            self.linear = _dense(
+                size,
+                outputs,
+                posterior,
+                prior_scale=LINEAR_PRIOR_SCALE,
+                kernel_initializer="zeros",
+                learn_prior=True,
+            )
+        if table and size <= WHITENED_COLUMNS:
+            self.whitening = self.add_weight((size, size), "identity", trainable=False)
+        self.built = True
+
+    def adapt(self, x: np.ndarray) -> None:
+        """Decorrelate these scaled rows, less so the fewer they are."""
+        if self.whitening is not None:
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
+            ridge = max(RIDGE * x.shape[1] / len(x), 1e-3)
+            self.whitening.assign(axes / np.sqrt(variances + ridge) @ axes.T)
+
+    def generate(self, x: tf.Tensor, weight_noise: Normal, noise: Normal) -> tf.Tensor:
+        """The outputs. Noise with leading axes gives that many draws for each row."""
+        z = x
+        if self.image_shape:
+            z = tf.reshape(x, (-1, *self.image_shape))
+            for layer in self.convolutions:
+                z = layer(z)
+            z = tf.reshape(z, (-1, math.prod(z.shape[1:])))
+        for layer in self.hidden:
+            z = layer.perturb(z, weight_noise)
+            z = tf.nn.relu(z + HIDDEN_NOISE * noise(tf.shape(z)))
+        outputs = self.last.perturb(z, weight_noise)
+        if self.linear is None:
+            return outputs
+        white = x if self.whitening is None else tf.matmul(x, self.whitening)
+        return outputs + self.linear.perturb(white, weight_noise)
+
+    def inherit(self, old: LabelGenerator, sources: np.ndarray) -> None:
+        """Take the weights of `old`. Output i was its output `sources[i]`, or is new if −1."""
+        for name in ("convolutions", "hidden"):
+            for mine, theirs in zip(getattr(self, name), getattr(old, name), strict=True):
+                mine.set_weights(theirs.get_weights())
+        _inherit(self.last, old.last, sources, -1)
+        if self.linear is not None:
+            _inherit(self.linear, old.linear, sources, -1)
+
+
+class SequenceGenerator(keras.layers.Layer):
+    """An LSTM whose input at each step is the last symbol's embedding plus 0.1 ε_t.
+
+    Symbols are `[T, B]`, time first; 0 starts a string and ends it. One draw of the weights serves
+    all the steps of a string.
+    """
+
+    def __init__(self, symbols: int, width: int, posterior: str) -> None:
+        super().__init__()
+        self.width = width
+        self.embedding = NormalWeights(
+            (symbols, EMBEDDING), posterior, 1.0, 0.02, keras.initializers.RandomNormal(stddev=1.0)
+        )
+        self.gates = _dense(EMBEDDING + width, 4 * width, posterior, initial_scale=0.02)
+        self.gates.bias.mean.assign(np.repeat([0.0, 1.0, 0.0, 0.0], width))  # forget slowly
+        self.last = _dense(width, 1 + symbols, posterior, prior_scale=2 * PRIOR_SCALE)
+        self.built = True
+
+    def draw(self, seeds: Callable[[], tf.Tensor]) -> tuple[Any, Any, Any]:
+        """One draw of all the weights."""
+        return self.embedding.draw(seeds()), self.gates.draw(seeds()), self.last.draw(seeds())
+
+    def generate(
+        self, previous: tf.Tensor, weights: tuple[Any, Any, Any], noise: Normal, state: Any = None
+    ) -> tuple[tf.Tensor, Any]:
+        """The outputs `[T, B, 1 + symbols]` after each of `previous`, and the last state."""
+        embedding, (kernel, bias), last = weights
+        inputs = tf.gather(embedding, tf.maximum(previous, 0))
+        inputs += HIDDEN_NOISE * noise(tf.shape(inputs))
+        memory, z = state or [tf.zeros((tf.shape(previous)[1], self.width))] * 2
+        unused = tf.zeros(self.width)
+        steps = tf.raw_ops.BlockLSTMV2(  # the whole recurrence as one op
+            seq_len_max=tf.shape(previous, tf.int64)[0],
+            x=inputs,
+            cs_prev=memory,
+            h_prev=z,
+            w=kernel,
+            wci=unused,
+            wcf=unused,
+            wco=unused,
+            b=bias,
+        )
+        outputs = self.last.apply(tf.reshape(steps.h, (-1, self.width)), last)
+        shape = (tf.shape(previous)[0], -1, self.last.units)
+        return tf.reshape(outputs, shape), (steps.cs[-1], steps.h[-1])
+
+    def inherit(self, old: SequenceGenerator, sources: np.ndarray) -> None:
+        """Take the weights of `old`. Symbol i was its symbol `sources[i]`, or is new if −1."""
+        self.gates.set_weights(old.gates.get_weights())
+        _inherit(self.embedding, old.embedding, sources, 0)
+        _inherit(self.last, old.last, np.r_[0, sources + (sources >= 0)], -1)
+
+
+def _inherit(new: keras.Layer, old: keras.Layer, sources: np.ndarray, axis: int) -> None:
+    known = sources >= 0
+    for mine, theirs in zip(new.weights, old.weights, strict=True):
+        value = np.array(mine)
+        np.moveaxis(value, axis, 0)[known] = np.moveaxis(theirs.numpy(), axis, 0)[sources[known]]
+        mine.assign(value)

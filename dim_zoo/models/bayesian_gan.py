@@ -1,0 +1,300 @@
+"""The Bayesian GAN: supervised learning with a generator of labels and no likelihood."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import special
+
+from dim_zoo.data import labels
+from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
+from dim_zoo.data.rows import Arrays, Rows, read_windows
+from dim_zoo.data.scaling import tame
+from dim_zoo.inference.optimizer import FusedAdam
+from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.step import Batch, Logs
+from dim_zoo.layers.bayesian import Normal
+from dim_zoo.layers.generators import LabelGenerator
+from dim_zoo.layers.units import MAX_RANK, Units, is_grid, is_image
+from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
+from dim_zoo.models.outcomes import ClassOutcome, NumberOutcome
+
+TASKS = ("auto", "classification", "regression")
+MAX_FEATURES, MAX_TARGETS = 2**18, 256
+SMALL_TABLE = 2500
+BATCH_VALUES = 2**20
+"""Values in the widest array of one batch, outside training."""
+INNER_DRAWS = 4
+"""Draws of the hidden noise for each draw of the weights, where the two are told apart."""
+KL = [0.5, 0.5, 0.02]
+STEPS = [1000, 0.01]
+
+
+@keras.saving.register_keras_serializable("dim_zoo")
+class BayesianGAN(DiscreteModel):
+    """A classifier, or a sampler of numeric targets, whose output is a function of noise.
+
+        weights:    θ ~ Normal prior,  q(θ) mean-field or a point mass
+        generator:  z_l = relu(W_l z_{l−1} + b_l + 0.1 ε_l),  y = argmax_k μ_k(z) + σ(z) ε_k
+        head:       r(y, x, θ) = log p(y | x, θ) − log(1 / K), learned from the generator's labels
+        objective:  Σ_n E_q r(y_n, x_n, θ) − kl_weight · KL(q(θ) ‖ p(θ))
+
+    p(y | x, θ) is implicit: the generator only draws labels, and its gradient comes from the head.
+    For numeric targets the argmax picks a branch, which gives y = μ_c(z) + σ_c(z) ε.
+
+    Args:
+        posterior: "mean_field" (the paper's VI) or "point" (its MAP).
+        task: "classification", "regression", or "auto", which goes by `y`.
+        width: units in a hidden layer; by default 64 for a small table, and up to 256.
+        hidden_layers: how many; by default 2, or 1 after the convolutions that images get.
+        kl_weight: 1 is the paper's objective. By default it is smaller, the cleaner the labels.
+        seed: fixes the initial weights, the batches and all noise.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(200, 3))
+        >>> model = BayesianGAN(seed=0)
+        >>> history = model.fit(x, np.where(x[:, 0] > 0, "up", "down"), epochs=2, verbose=0)
+        >>> model.classes.tolist(), model.predict(x).shape
+        (['down', 'up'], (200, 2))
+    """
+
+    def __init__(
+        self,
+        posterior: str = "mean_field",
+        *,
+        task: str = "auto",
+        width: int | None = None,
+        hidden_layers: int | None = None,
+        kl_weight: float | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(posterior, width, kl_weight, seed=seed, **kwargs)
+        self.task = check_choice(task, "task", TASKS)
+        self.hidden_layers = hidden_layers
+        if hidden_layers is not None:
+            self.hidden_layers = check_count(hidden_layers, "hidden_layers")
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of `predict`'s columns; None for numeric targets."""
+        self.require_fitted()
+        classes = self.layout["classes"]
+        return classes and np.array(classes)
+
+    def adapt(self, x: Any, y: Any) -> None:
+        old = self.layout
+        levels = old["levels"] if old else labels.find_levels(x)
+        x, y = labels.expand(x, levels), labels.as_labels(y)
+        rows = as_finite(x)
+        Rows((rows, y))  # refuses unequal lengths
+        if old:
+            self.units.scaling(self.units.flatten(x))
+        layout = (old or self._plan_network(rows)) | self._plan_outcome(y) | {"levels": levels}
+        sources = np.zeros(0, int)
+        if old:
+            sources = np.full(self._outcome(layout["classes"], layout["targets"]).size, -1)
+            if old["classes"] and layout["classes"]:
+                places = labels.positions(layout["classes"], old["classes"])
+                sources = np.r_[0, places + (places >= 0)]
+        self.reassemble(sources, **layout)
+        self.units.adapt(rows, getattr(x, "columns", None))
+        self.generator.adapt(self._scaled(rows[:: 1 + len(rows) // 50_000]))
+        if layout["targets"]:
+            self.target_units.adapt(y)
+
+    def _plan_network(self, x: np.ndarray) -> dict[str, Any]:
+        if x[0].size > MAX_FEATURES or x.ndim > MAX_RANK + 1:
+            raise ValueError(
+                f"A row may have at most {MAX_FEATURES:,} values on {MAX_RANK} axes, but these "
+                f"have shape {x.shape[1:]}. Make them smaller."
+            )
+        grid = is_grid(x.shape[1:])
+        width = self.width or (128 if grid else 64 if len(x) <= SMALL_TABLE else 256)
+        widths = [width] * (self.hidden_layers or (1 if grid else 2))
+        return {"shape": x.shape[1:], "image": is_image(x), "widths": widths}
+
+    def _plan_outcome(self, y: np.ndarray) -> dict[str, Any]:
+        if self.task == "classification" or (self.task == "auto" and labels.are_classes(y)):
+            return {"classes": labels.find_classes(y), "targets": 0}
+        if y.dtype.kind == "U" or y[0].size > MAX_TARGETS:
+            raise ValueError(
+                f"Regression needs at most {MAX_TARGETS} columns of numbers, but `y` holds "
+                f'{y.dtype} in shape {y.shape}. For labels, pass task="classification".'
+            )
+        return {"classes": None, "targets": y[0].size}
+
+    @staticmethod
+    def _outcome(classes: list[Any] | None, targets: int) -> ClassOutcome | NumberOutcome:
+        return ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
+
+    def build_networks(  # type: ignore[override]
+        self,
+        shape: list[int],
+        image: bool,
+        widths: list[int],
+        classes: list[Any] | None,
+        targets: int,
+        levels: dict[str, list[str]],
+    ) -> None:
+        size, grid = math.prod(shape), shape if is_grid(tuple(shape)) else None
+        self.units = Units(size, image)
+        self.target_units = Units(targets, image=False) if targets else None
+        self.ratio_head = self._outcome(classes, targets)
+        self.generator = LabelGenerator(
+            size, self.ratio_head.size, widths, self.posterior, grid, table=not image
+        )
+
+    def read(self, x: Any, y: Any) -> Arrays:
+        features, y = self._features(x), labels.as_labels(y)
+        if self.target_units is None:
+            return features, labels.encode(y, self.layout["classes"], "`y`")
+        y = as_finite(y, "y").reshape(len(y), -1)
+        if y.shape[1] != self.target_units.size:
+            raise ValueError(f"`y` must have {self.target_units.size} columns, not {y.shape[1]}.")
+        return features, self.target_units.to_network(y, jitter=True)
+
+    def _features(self, x: Any) -> np.ndarray:
+        self.require_fitted()
+        if isinstance(x, tf.data.Dataset):
+            return np.concatenate([self._features(part) for part, _ in read_windows(x)])
+        return self._scaled(labels.expand(x, self.layout["levels"]))
+
+    def _scaled(self, x: Any) -> np.ndarray:
+        scaled = self.units.to_network(self.units.flatten(x))
+        return scaled if self.units.image else tame(scaled)
+
+    def default_plan(self, observations: int) -> tuple[int, int]:
+        batch_size = 64 if observations <= SMALL_TABLE else 128
+        steps = max(STEPS[0], 25 * math.sqrt(observations))
+        if self.target_units is not None:
+            steps *= 2
+        return self.epochs_for(steps, observations, batch_size), batch_size
+
+    def default_optimizer(self) -> keras.Optimizer:
+        small = self.layout and not self.units.image and self.layout["widths"][0] <= 64
+        return FusedAdam(STEPS[1] if small else 0.004, beta_2=0.99)
+
+    def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
+        outputs = self.generator.generate(batch[0][:HEAD_ROWS], seeds.normal, seeds.normal)
+        return self.ratio_head.contrast(tf.stop_gradient(outputs), seeds)
+
+    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
+        x, y = batch
+        outputs = self.generator.generate(x, seeds.normal, seeds.normal)
+        log_ratio = self.ratio_head(outputs, y)
+        log_loss = -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast
+        if self.target_units is not None:
+            return {"loss": self.tempered_loss(log_ratio, 0.2), "log_loss": log_loss}
+        weight = tf.clip_by_value(KL[0] * tf.stop_gradient(tf.abs(log_loss)) ** KL[1], KL[2], 1.0)
+        right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
+        return {
+            "loss": self.tempered_loss(log_ratio, weight),
+            "log_loss": log_loss,
+            "accuracy": tf.reduce_mean(tf.cast(right, tf.float32)),
+        }
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, verbose: Any = 0, *, draws: int = 64
+    ) -> np.ndarray:
+        """Probabilities `[N, classes]`, or for numeric targets their conditional mean.
+
+        They are averaged over `draws` of the weights and hidden noise, the same for every row and
+        every call. `verbose` is accepted as in Keras; nothing is printed.
+        """
+        parts = self._fixed_outputs(x, draws, 1, batch_size)
+        if self.target_units is None:
+            return np.concatenate([self.ratio_head.probabilities(o).mean((0, 1)) for o in parts])
+        return self._as_targets([self._moments(outputs)[0].mean((0, 1)) for outputs in parts])
+
+    def predict_classes(self, x: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        if self.classes is None:
+            raise ValueError("This model has numeric targets. Use `predict` or `sample`.")
+        return self.classes[self.predict(x).argmax(1)]
+
+    def uncertainty(self, x: Any, draws: int = 64) -> dict[str, np.ndarray]:
+        """For each row, the `total` uncertainty, and its parts from `weights` and from `noise`.
+
+        For classes these are entropies in nats, and `weights` is the mutual information between
+        the label and θ. For numeric targets they are variances. More data reduce only `weights`.
+        """
+        total, noise = [], []
+        for outputs in self._fixed_outputs(x, draws, INNER_DRAWS):
+            if self.target_units is None:
+                given = self.ratio_head.probabilities(outputs).mean(1)
+                total.append(special.entr(given.mean(0)).sum(-1))
+                noise.append(special.entr(given).sum(-1).mean(0))
+            else:
+                mean, variance = self._moments(outputs)
+                noise.append(variance.mean((0, 1)) + mean.var(1).mean(0))
+                total.append(noise[-1] + mean.mean(1).var(0))
+        join = np.concatenate if self.target_units is None else self._as_targets
+        parts = {"total": join(total), "noise": join(noise)}
+        return parts | {"weights": np.maximum(parts["total"] - parts["noise"], 0)}
+
+    def sample(self, x: Any, n: int = 1, seed: int | None = None) -> np.ndarray:
+        """`n` outputs of the generator for each row, `[n, N, ...]`, each with its own weights."""
+        x, n = self._features(x), check_count(n, "n")
+        check_size(n * len(x) * max(1, self.layout["targets"]), "The samples")
+        seeds, size, parts = self.draw_seeds(seed), self._batch_size(1), []
+        for start in range(0, n * len(x), size):
+            rows = x[np.arange(start, min(start + size, n * len(x))) % len(x)]
+            outputs = self.generator.generate(rows, seeds.normal, seeds.normal)
+            parts.append(self.ratio_head.draw(outputs, seeds).numpy())
+        drawn = np.concatenate(parts)
+        if self.classes is not None:
+            return self.classes[drawn].reshape(n, -1)
+        values = self.target_units.to_user(self.target_units.scaling().inverse(drawn), rounded=True)
+        return values.reshape(n, len(x), *values.shape[1:])
+
+    def call(self, x: Any) -> tf.Tensor:
+        """`predict`, for a caller that is not traced."""
+        return tf.constant(self.predict(x), tf.float32)
+
+    def _fixed_outputs(
+        self, x: Any, draws: int, inner: int, batch_size: int | None = None
+    ) -> Iterator[tf.Tensor]:
+        """Outputs `[draws of θ, draws of ε, rows, size]`, a batch of rows at a time."""
+        x, pairs = self._features(x), -(-check_count(draws, "draws") // 2)
+        check_size(2 * pairs * inner * BATCH_VALUES // self._batch_size(1), "The draws for one row")
+        size = check_count(batch_size or self._batch_size(2 * pairs * inner), "batch_size")
+        for start in range(0, len(x), size):
+            seeds = Seeds(self.seed, "predict", 0)
+            if self.posterior == "point" and inner > 1:  # there is only one θ
+                weight_noise = noise = _antithetic(seeds, (1, pairs), axis=1)
+            else:
+                weight_noise, noise = (_antithetic(seeds, (pairs, k), axis=0) for k in (1, inner))
+            yield self.generator.generate(x[start : start + size], weight_noise, noise)
+
+    def _batch_size(self, draws: int) -> int:
+        widest = max(*self.layout["widths"], 8 * self.ratio_head.size)
+        return max(1, BATCH_VALUES // max(draws * widest, self.units.size))
+
+    def _moments(self, outputs: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of the targets, in the user's units, given each of `outputs`."""
+        values, shares = self.ratio_head.quadrature(outputs)
+        values = self.target_units.scaling().inverse(values)
+        mean = (shares * values).sum(0)
+        return mean, (shares * (values - mean) ** 2).sum(0)
+
+    def _as_targets(self, parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(parts).reshape(-1, *self.target_units.row_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"task": self.task, "hidden_layers": self.hidden_layers}
+
+
+def _antithetic(seeds: Seeds, axes: tuple[int, int], axis: int) -> Normal:
+    """Noise that all rows share, `[*axes, 1, width]`, followed along `axis` by its mirror image."""
+
+    def normal(shape: tf.Tensor) -> tf.Tensor:
+        noise = seeds.normal((*axes, 1, int(shape[-1])))
+        return tf.concat([noise, -noise], axis)
+
+    return normal

@@ -1,0 +1,71 @@
+"""What the classifier and the RNN share: Bayesian weights, and a plan that suits few rows."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.data.checks import check_count
+from dim_zoo.data.rows import Rows, StreamedRows
+from dim_zoo.inference.implicit_model import ImplicitModel, Run
+from dim_zoo.inference.objective import negative_elbo
+from dim_zoo.layers.bayesian import check_posterior, weight_penalty
+
+EPOCH_STEPS = 64
+"""When `epochs` is not given, an epoch passes over few rows until it has about this many steps."""
+HEAD_ROWS = 32
+"""How many rows of a batch the head trains on. It has few weights, and many draws for each row."""
+MAX_WIDTH = 4096
+
+
+class DiscreteModel(ImplicitModel):
+    """A `generator` with a posterior over its weights, whose output is an argmax."""
+
+    head_speed = 4.0
+
+    def __init__(
+        self, posterior: str, width: int | None, kl_weight: float | None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.posterior = check_posterior(posterior)
+        self.width = None if width is None else check_count(width, "width")
+        if (self.width or 0) > MAX_WIDTH:
+            raise ValueError(f"`width` may be at most {MAX_WIDTH:,}, but it is {width:,}.")
+        if not (kl_weight is None or (isinstance(kl_weight, Real) and 0 < kl_weight < math.inf)):
+            raise ValueError(f"`kl_weight` must be a positive number, but it is {kl_weight!r}.")
+        self.kl_weight = kl_weight and float(kl_weight)
+
+    def reassemble(self, sources: np.ndarray, **layout: Any) -> None:
+        """`assemble`, keeping the head and what `generator.inherit` can of the old weights."""
+        old = (self.generator, self.ratio_head) if self.layout else None
+        self.assemble(**layout)
+        if old and old[0] is not self.generator:
+            self.generator.inherit(old[0], sources)
+            if type(old[1]) is type(self.ratio_head):
+                self.ratio_head.set_weights(old[1].get_weights())
+
+    def tempered_loss(self, log_ratio: tf.Tensor, default_weight: tf.Tensor | float) -> tf.Tensor:
+        """−L / N, with the KL term weighted by `kl_weight`, or by the family's default."""
+        kl = (self.kl_weight or default_weight) * weight_penalty(self.generator)
+        return negative_elbo(log_ratio, kl, tf.cast(self.observations, tf.float32))
+
+    def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
+        """The default epochs that make about this many steps."""
+        return max(1, round(steps / max(EPOCH_STEPS, observations / batch_size)))
+
+    def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
+        if run.automatic and run.steps < EPOCH_STEPS and not run.steps_per_epoch:
+            run = run.with_steps(EPOCH_STEPS)
+            self.start_decay(run.epochs * run.steps, done=epoch * run.steps)
+            if not isinstance(rows, StreamedRows):  # one long pass costs less than many short ones
+                passes = math.ceil(run.steps * run.batch_size / len(rows))
+                rows = Rows(tuple(np.concatenate([array] * passes) for array in rows.arrays))
+        return super().run_epoch(rows, epoch, run)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("posterior", "width", "kl_weight")
+        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -1,0 +1,181 @@
+"""A recurrent network that is fed noise and writes strings, with no likelihood."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.data import strings
+from dim_zoo.data.checks import check_count, check_size
+from dim_zoo.data.rows import Arrays
+from dim_zoo.inference.optimizer import FusedAdam
+from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.step import Batch, Logs
+from dim_zoo.layers.argmax import choose
+from dim_zoo.layers.generators import SequenceGenerator
+from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
+from dim_zoo.models.outcomes import ClassOutcome
+
+DEFAULT_KL_WEIGHT = 0.1
+LR = [0.01]
+WEIGHT_DRAWS = 32
+"""A call to `sample` or `predict` is spread over this many draws of the weights."""
+BATCH_VALUES = 2**21
+"""Steps times strings times the width of the widest layer, in one batch."""
+
+
+@keras.saving.register_keras_serializable("dim_zoo")
+class ImplicitRNN(DiscreteModel):
+    """A model of strings, each of whose characters is one symbol.
+
+        weights:    θ ~ Normal prior,  q(θ) mean-field or a point mass
+        generator:  z_t = LSTM(embedding(x_{t−1}) + 0.1 ε_t, z_{t−1})
+                    x_t = argmax_k μ_k(z_t) + σ(z_t) ε_{t,k}, over the alphabet and an end mark
+        head:       r(x_t, z_t, θ) = log p(x_t | z_t, θ) − log(1 / K), from the generator's symbols
+        objective:  Σ_n Σ_t E r(x_{n,t}, z_{n,t}, θ) − kl_weight · KL(q(θ) ‖ p(θ))
+
+    Both steps are implicit. In training, z is drawn from the generator as it reads a string of the
+    data, so the densities of z cancel from the ratio.
+
+    Args:
+        posterior: "mean_field" or "point".
+        width: the size of z; by default 64, or 128 for more than 16 symbols.
+        kl_weight: 1 is the paper's objective; the default is 0.1.
+        seed: fixes the initial weights, the batches and all noise.
+
+    Example:
+        >>> model = ImplicitRNN(seed=0)
+        >>> history = model.fit(["ab", "aabb", "aaabbb"], epochs=2, verbose=0)
+        >>> model.alphabet, model.sample(3, prefix="aa")[0][:2]
+        ('ab', 'aa')
+    """
+
+    def __init__(
+        self,
+        posterior: str = "mean_field",
+        *,
+        width: int | None = None,
+        kl_weight: float | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(posterior, width, kl_weight, seed=seed, **kwargs)
+        self.longest = self.add_counter("longest")
+
+    @property
+    def alphabet(self) -> str:
+        """The symbols of the last fit, in order."""
+        self.require_fitted()
+        return self.layout["alphabet"]
+
+    def adapt(self, x: Any, y: Any) -> None:
+        x = self._strings(x, y)
+        alphabet = strings.find_alphabet(x)
+        old = self.layout or {"alphabet": "", "width": 64 if len(alphabet) <= 16 else 128}
+        sources = np.array([0, *(old["alphabet"].find(symbol) + 1 or -1 for symbol in alphabet)])
+        self.reassemble(sources, alphabet=alphabet, width=self.width or old["width"])
+        self.longest.assign(max(map(len, x)))
+
+    def build_networks(self, alphabet: str, width: int) -> None:  # type: ignore[override]
+        self.generator = SequenceGenerator(1 + len(alphabet), width, self.posterior)
+        self.ratio_head = ClassOutcome(1 + len(alphabet))
+
+    def read(self, x: Any, y: Any) -> Arrays:
+        return (strings.encode(self._strings(x, y), self.alphabet),)
+
+    def _strings(self, x: Any, y: Any) -> list[str]:
+        if y is not None:
+            raise ValueError("ImplicitRNN learns from strings alone, but it was given `y` too.")
+        return strings.as_strings(x)
+
+    def default_plan(self, observations: int) -> tuple[int, int]:
+        batch_size = min(64, max(4, self._batch_size(int(self.longest.numpy()) + 1)))
+        steps = max(1000, 25 * math.sqrt(observations))
+        return self.epochs_for(steps, observations, batch_size), batch_size
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return FusedAdam(LR[0], beta_2=0.99, global_clipnorm=5.0)
+
+    def compile(self, optimizer: Any = None, **settings: Any) -> None:
+        if settings.get("jit_compile") is True:
+            raise ValueError("XLA cannot compile the fused LSTM. Leave out `jit_compile`.")
+        super().compile(optimizer, **settings)
+
+    def _follow(self, codes: tf.Tensor, seeds: Seeds) -> tuple[tf.Tensor, tf.Tensor]:
+        """The outputs before each symbol of these strings, and the symbols, `[T, B]`."""
+        length = tf.reduce_max(tf.math.count_nonzero(codes >= 0, 1, dtype=tf.int32))
+        symbols = tf.transpose(tf.cast(codes[:, :length], tf.int32))
+        previous = tf.pad(symbols[:-1], [[1, 0], [0, 0]])
+        weights = self.generator.draw(seeds)
+        return self.generator.generate(previous, weights, seeds.normal)[0], symbols
+
+    def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
+        outputs, symbols = self._follow(batch[0][: HEAD_ROWS // 4], seeds)
+        return self.ratio_head.contrast(tf.stop_gradient(outputs[symbols >= 0]), seeds)
+
+    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
+        outputs, symbols = self._follow(batch[0], seeds)
+        log_ratio = tf.reduce_sum(self.ratio_head(outputs, symbols), 0)
+        lengths = tf.math.count_nonzero(symbols >= 0, 0, dtype=tf.float32)
+        return {
+            "loss": self.tempered_loss(log_ratio, DEFAULT_KL_WEIGHT),
+            "log_loss": -tf.reduce_mean(log_ratio + lengths * self.ratio_head.log_contrast),
+        }
+
+    def sample(
+        self, n: int, seed: int | None = None, *, prefix: str = "", max_length: int | None = None
+    ) -> list[str]:
+        """`n` strings that start with `prefix`.
+
+        A string that has not ended is cut at `max_length`, which by default leaves room after the
+        prefix for four times the longest string of the fit.
+        """
+        if not isinstance(prefix, str):
+            raise ValueError(f"`prefix` must be a string, but it is {prefix!r:.60}.")
+        start = strings.encode(strings.as_strings([prefix], "prefix"), self.alphabet, "prefix")
+        start = np.roll(start.T.astype(np.int32), 1)  # the end mark also starts a string
+        room = 4 * int(self.longest.numpy())
+        if max_length is not None:
+            room = check_count(max_length, "max_length", len(prefix)) - len(prefix)
+        n = check_count(n, "n")
+        check_size(n * (len(start) + room), "The samples")
+        seeds, size = (
+            self.draw_seeds(seed),
+            min(-(-n // WEIGHT_DRAWS), self._batch_size(len(start))),
+        )
+        endings = []
+        for done in range(0, n, size):
+            codes = self._write(start.repeat(min(size, n - done), 1), room, seeds)
+            endings += strings.decode(codes, self.alphabet)
+        return [prefix + ending for ending in endings]
+
+    def _write(self, previous: np.ndarray, room: int, seeds: Seeds) -> np.ndarray:
+        """Go on from `previous` under one draw of the weights, until every string has ended."""
+        weights, state = self.generator.draw(seeds), None
+        written, ended = [np.zeros((0, previous.shape[1]), int)], np.zeros(previous.shape[1], bool)
+        while len(written) <= room and not ended.all():
+            outputs, state = self.generator.generate(previous, weights, seeds.normal, state)
+            previous = choose(outputs[-1:], seeds.normal).numpy()
+            written.append(previous)
+            ended |= previous[0] == 0
+        return np.concatenate(written).T
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> np.ndarray:
+        """For each prefix in `x`, the chance of each symbol of `alphabet` next, then of the end."""
+        codes = strings.encode(strings.as_strings(x), self.alphabet)
+        size = check_count(batch_size or self._batch_size(codes.shape[1]), "batch_size")
+        chances = np.zeros((len(codes), 1 + len(self.alphabet)))
+        for start in range(0, len(codes), size):
+            part, seeds = codes[start : start + size], Seeds(self.seed, "predict", 0)
+            for _ in range(WEIGHT_DRAWS):
+                outputs = self._follow(part, seeds)[0].numpy()
+                last = outputs[(part > 0).sum(1), np.arange(len(part))]
+                chances[start : start + size] += self.ratio_head.probabilities(last)
+        return np.roll(chances, -1, 1) / WEIGHT_DRAWS
+
+    def _batch_size(self, steps: int) -> int:
+        return max(1, BATCH_VALUES // (steps * max(self.generator.width, self.ratio_head.size)))
