@@ -3,23 +3,24 @@
     python -m benchmarks.abc_comparison --peer-python peers/bin/python
 
 The problem is `predator_prey`, whose exact posterior is known. Each method's density is that of
-a Gaussian fitted to its draws of the four log rates. Lower is better.
+a Gaussian fitted to its draws of the four log rates. Lower is better. "calibrated" is our
+default, and "capped" the same with no more simulated series than ABC is allowed.
 """
 
 import argparse
 import warnings
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 import dim_zoo as dz
 from benchmarks.fitting import build, draw
-from benchmarks.peers import run_peer
+from benchmarks.peers import SERIES_PER_PROPOSAL, run_peer
 from benchmarks.problems import PROBLEMS
 
 PROBLEM = PROBLEMS["predator_prey"]
 ABC = ("rejection", "MCMC", "SMC")
+METHODS = ("exact", "calibrated", "capped", "published", *ABC)
 
 
 def negative_log_density(draws, weights=None) -> float:
@@ -36,7 +37,9 @@ def run(method, size, seed, args) -> tuple[float, int]:
     x = PROBLEM.observe(size, seed)
     if method == "exact":
         return negative_log_density(PROBLEM.exact_posterior(x)), 0
-    model = build(PROBLEM, seed=seed, method=method)
+    cap = args.proposals * min(size, SERIES_PER_PROPOSAL)
+    options = {"simulations": cap} if method == "capped" else {"method": method}
+    model = build(PROBLEM, seed=seed, **options)
     with warnings.catch_warnings(action="ignore", category=dz.MisfitWarning):
         model.fit(x, verbose=0)
     return negative_log_density(draw(model, 4000)), model.report.simulations
@@ -45,7 +48,7 @@ def run(method, size, seed, args) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python that has pyABC")
-    parser.add_argument("--methods", nargs="+", default=["exact", "calibrated", "published", *ABC])
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 100_000])
     parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
     parser.add_argument("--proposals", type=int, default=10_000, help="for each kind of ABC")
@@ -53,16 +56,14 @@ def main() -> None:
     if set(args.methods) & set(ABC) and not args.peer_python:
         parser.error("ABC needs --peer-python")
 
-    rows = {}
     for size in args.sizes:
         for method in args.methods:
             scores, simulations = zip(*(run(method, size, seed, args) for seed in args.seeds))
-            rows[size, method] = {
-                "median": np.median(scores),
-                **{f"seed {seed}": value for seed, value in zip(args.seeds, scores)},
-                "simulated series": int(np.median(simulations)),
-            }
-    print(pd.DataFrame.from_dict(rows, orient="index").round(1).to_string())
+            print(
+                f"N={size:<8,} {method:10} median {np.median(scores):8.1f}  "
+                f"seeds {np.round(scores, 1).tolist()}  {np.median(simulations):,.0f} simulations",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

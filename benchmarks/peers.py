@@ -1,6 +1,6 @@
 """Other libraries on the reference problems. This runs in their environment, without dim_zoo.
 
-    python -m venv peers && peers/bin/pip install sbi pyabc
+    python -m venv peers && peers/bin/pip install sbi==0.28.1 pyabc==0.13.1
 
 `run_peer` calls one of the functions below in that environment, and brings back its result.
 """
@@ -35,8 +35,9 @@ def sbi_posteriors(method, problem, sizes, seed, simulations, max_epochs):
     """Train sbi's NRE or NLE once with its defaults, and draw 2,000 times for each data size.
 
     Each size is charged the training and its own sampling. Up to MCMC_LIMIT observations the
-    draws are sbi's vectorised slice sampler's; beyond it they come from a Laplace fit to the
-    learned likelihood, which is far quicker and so favours sbi.
+    draws are sbi's vectorised slice sampler's, with half its default warm-up and a tenth of its
+    starting candidates; beyond it they come from a Laplace fit to the learned likelihood.
+    Each of these makes sbi quicker.
     """
     import torch
     from sbi import inference
@@ -62,9 +63,14 @@ def sbi_posteriors(method, problem, sizes, seed, simulations, max_epochs):
         tracker = TensorBoardTracker(SummaryWriter(logs))
         trainer = getattr(inference, method)(prior, tracker=tracker, show_progress_bars=False)
         trainer.append_simulations(theta, x).train(max_num_epochs=max_epochs)
-    chains = MCMCPosteriorParameters(method="slice_np_vectorized", num_chains=100, warmup_steps=100)
+    chains = MCMCPosteriorParameters(
+        method="slice_np_vectorized",
+        warmup_steps=100,
+        init_strategy_parameters={"num_candidate_samples": 1000},
+    )
     posterior = trainer.build_posterior(posterior_parameters=chains)
     training = time.perf_counter() - start
+    cost = {"simulations": simulations, "epochs": trainer.epoch, "training_seconds": training}
 
     results = []
     for n, observed in data.items():
@@ -74,7 +80,7 @@ def sbi_posteriors(method, problem, sizes, seed, simulations, max_epochs):
         else:
             draws = _laplace(posterior.potential_fn, observed, theta[:500], seed)
         seconds = training + time.perf_counter() - start
-        results.append({"draws": draws.tolist(), "seconds": seconds, "simulations": simulations})
+        results.append({"draws": draws.tolist(), "seconds": seconds, **cost})
     return results
 
 

@@ -3,7 +3,8 @@
     python -m benchmarks.speed --peer-python peers/bin/python
 
 Every fit has a new process, so compilation counts; imports do not. sbi trains once for each
-problem with its default networks and stopping rule (see `benchmarks/peers.py`).
+problem with its default networks and stopping rule, or for `--peer-epochs` if that is sooner
+(see `benchmarks/peers.py`).
 """
 
 import argparse
@@ -12,7 +13,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.peers import run_peer
 from benchmarks.problems import PROBLEMS, score
@@ -30,6 +30,19 @@ def ours(problem, size, seed):
     return {"draws": draws, "seconds": seconds, "simulations": model.report.simulations}
 
 
+def show(problem, size, method, result, our_seconds, exact) -> None:
+    scores = score(np.array(result["draws"]), exact)
+    line = (
+        f"{problem:14} N={size:<7,} {method:8} {result['seconds']:6.1f} s "
+        f"({result['seconds'] / our_seconds:5.1f} times ours)  offset {scores['offset']:6.2f}  "
+        f"widths {scores['narrowest']:.2f} to {scores['widest']:.2f}  "
+        f"{result['simulations']:,} simulations"
+    )
+    if "epochs" in result:
+        line += f", {result['epochs']} epochs in {result['training_seconds']:.0f} s"
+    print(line, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python that has sbi; without it, dim_zoo alone")
@@ -37,18 +50,20 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 10_000])
     parser.add_argument("--methods", nargs="+", default=["NRE", "NLE"])
     parser.add_argument("--peer-simulations", type=int, default=50_000)
-    parser.add_argument("--peer-epochs", type=int, default=2**31 - 1, help="stop sbi early")
+    parser.add_argument("--peer-epochs", type=int, default=50, help="the most that sbi trains")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
     spawn = multiprocessing.get_context("spawn")
     for problem in args.problems:
-        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-            runs = {
-                "dim_zoo": [pool.submit(ours, problem, n, args.seed).result() for n in args.sizes]
-            }
+        task, baselines = PROBLEMS[problem], {}
+        for size in args.sizes:
+            with ProcessPoolExecutor(1, spawn) as pool:
+                result = pool.submit(ours, problem, size, args.seed).result()
+            baselines[size] = result["seconds"], task.exact_posterior(task.observe(size, args.seed))
+            show(problem, size, "dim_zoo", result, *baselines[size])
         for method in args.methods if args.peer_python else ():
-            runs[f"sbi {method}"] = run_peer(
+            results = run_peer(
                 args.peer_python,
                 "sbi_posteriors",
                 method=method,
@@ -58,17 +73,8 @@ def main() -> None:
                 simulations=args.peer_simulations,
                 max_epochs=args.peer_epochs,
             )
-        rows = {}
-        for i, size in enumerate(args.sizes):
-            exact = PROBLEMS[problem].exact_posterior(PROBLEMS[problem].observe(size, args.seed))
-            for method, results in runs.items():
-                rows[problem, size, method] = {
-                    "seconds": results[i]["seconds"],
-                    "times ours": results[i]["seconds"] / runs["dim_zoo"][i]["seconds"],
-                    **score(np.array(results[i]["draws"]), exact),
-                    "simulations": results[i]["simulations"],
-                }
-        print(pd.DataFrame.from_dict(rows, orient="index").round(2).to_string(), flush=True)
+            for size, result in zip(args.sizes, results):
+                show(problem, size, f"sbi {method}", result, *baselines[size])
 
 
 if __name__ == "__main__":
