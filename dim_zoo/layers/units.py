@@ -33,11 +33,16 @@ def is_image(x: np.ndarray) -> bool:
 
 def white_level(x: np.ndarray) -> int:
     """1, 16 or 255 for pixel intensities, and 0 for values that are none."""
-    low, high = float(x.min()), float(x.max())
-    fitting = (
-        white for white in (1, 16, 255) if white * (1 - SLACK) <= low <= high <= white * SLACK
-    )
-    return next(fitting, 0)
+    high = float(x.max())
+    if _within(x, 1):
+        return int(high == 0 or high > 0.05)
+    if _within(x, 255) and (high >= 200 or (high >= 16 and not np.any(x % 1))):
+        return 16 if high == 16 else 255
+    return 0
+
+
+def _within(x: np.ndarray, white: float) -> bool:
+    return bool(x.min() >= white * (1 - SLACK) and x.max() <= white * SLACK)
 
 
 class Units(keras.layers.Layer):
@@ -139,14 +144,14 @@ class Units(keras.layers.Layer):
         """The fitted scaling. Pixels `x` may run to 1 or to 255, whichever the fit had."""
         knee, centre, spread = self.knee.numpy(), self.centre.numpy(), self.spread.numpy()
         if x is not None and self.image and centre[0] == 0 and spread[0] in (1, 16, 255):
-            white = white_level(x)
-            if not white:
+            white, within = white_level(x), _within(x, spread[0])
+            if not (white or within):
                 raise ValueError(
                     "This model was fitted to pixels, so it takes values from 0 to 1 or from 0 to "
                     f"255, but these run from {x.min():.4g} to {x.max():.4g}. Rescale them."
                 )
-            if white == 1 or white > spread[0]:
-                spread = np.full(self.size, 1.0 if white == 1 else 255.0)
+            if white == 1 or not within:
+                spread = np.full(self.size, float(white))
         return ColumnScaling(knee, centre, spread)
 
     def to_network(self, x: np.ndarray, jitter: np.ndarray | bool = False) -> np.ndarray:

@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dim_zoo.data.checks import check_count
 from dim_zoo.data.rows import Arrays
 from dim_zoo.inference.objective import ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
@@ -18,12 +17,11 @@ from dim_zoo.layers import networks
 from dim_zoo.layers.cells import Cells
 from dim_zoo.layers.deep_prior import normal_log_density, split_normal
 from dim_zoo.layers.units import is_grid, is_image
-from dim_zoo.models.latent import DeepLatentModel, epochs_for
+from dim_zoo.models.latent import MAX_UNITS, DeepLatentModel, check_range, epochs_for
 
 DEFAULT_CELLS = 128
-ROUGH = 2.0
-INSTANCE_NOISE = 0.1
-"""Added to all that the head reads, so that the two laws overlap and their ratio exists."""
+INSTANCE_NOISE = 0.35
+"""The width of uniform noise on all that the head reads, so that the two laws overlap."""
 PILOT_DRAWS, SURE_SHARE = 2000, 0.1
 """Rejection always accepts a sample that would be in this top share of so many draws."""
 
@@ -98,7 +96,9 @@ class ImplicitPriorGAN(DeepLatentModel):
         self.encodes = encoder is not None and encoder is not False
         plain = self.encodes or generator is not None or head is not None
         self.cells = (
-            (1 if plain else DEFAULT_CELLS) if cells is None else check_count(cells, "cells")
+            (1 if plain else DEFAULT_CELLS)
+            if cells is None
+            else check_range(cells, "cells", MAX_UNITS)
         )
         if plain and self.cells > 1:
             raise ValueError(
@@ -164,7 +164,7 @@ class ImplicitPriorGAN(DeepLatentModel):
         if convolve:
             x = networks.downsample(x, shape, width, "leaky_relu")
         elif self.units.image and is_grid(shape):  # dense layers alone overlook speckle
-            x = keras.layers.Concatenate()([x, ROUGH * networks.roughness(x, shape)])
+            x = keras.layers.Concatenate()([x, 2 * networks.roughness(x, shape)])
         given = _with_cell(x, cell)
         return networks.stack(given, width, 1 if convolve else self.hidden_layers, "leaky_relu")
 
@@ -232,7 +232,7 @@ class ImplicitPriorGAN(DeepLatentModel):
         self, inputs: list[tf.Tensor], seeds: Seeds, training: bool = False
     ) -> tf.Tensor:
         x, *rest = inputs[: 2 + self.encodes]
-        noisy = x + INSTANCE_NOISE * seeds.normal(tf.shape(x))
+        noisy = x + INSTANCE_NOISE * (networks.coarse_uniform(x, seeds()) - 0.5)
         return self.ratio_head([noisy, *rest], training=training)[:, 0]
 
     def sample(self, n: int, seed: int | None = None, reject: bool = False) -> np.ndarray:

@@ -19,6 +19,8 @@ from dim_zoo.layers.units import MAX_RANK, Units, is_grid
 
 MAX_ROW_SIZE = 2**18
 """The most values in one row: a colour image of 256 by 256 has three quarters of this."""
+MAX_UNITS, MAX_LAYERS = 2**14, 256
+"""The most that a width or a latent size may be, and the most layers."""
 DENSE_VALUES = 1024
 BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
@@ -39,10 +41,10 @@ class DeepLatentModel(ImplicitModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.latent_dim = optional_count(latent_dim, "latent_dim")
-        self.width = optional_count(width, "width")
-        self.depth = check_count(depth, "depth")
-        self.hidden_layers = check_count(hidden_layers, "hidden_layers")
+        self.latent_dim = optional_size(latent_dim, "latent_dim")
+        self.width = optional_size(width, "width")
+        self.depth = check_range(depth, "depth", MAX_LAYERS)
+        self.hidden_layers = check_range(hidden_layers, "hidden_layers", MAX_LAYERS)
         self.posterior = check_posterior(posterior)
         self.architecture = check_choice(architecture, "architecture", ARCHITECTURES)
         for name, network in networks.items():
@@ -128,11 +130,29 @@ class DeepLatentModel(ImplicitModel):
 
     def reconstruct(self, x: Any) -> np.ndarray:
         """`decode(encode(x))`, in the units and shape of `x`."""
-        decoded = self.decode(self.encode(x))
-        x = np.asarray(x, np.float32)
+        return self._decode_like(self.encode(x), x)
+
+    def predict(self, x: Any, batch_size: Any = None, verbose: Any = 0) -> np.ndarray:
+        """`reconstruct`, under its Keras name. It chooses its own batches, and prints nothing."""
+        return self.reconstruct(x)
+
+    def interpolate(self, start: Any, end: Any, steps: int = 8) -> np.ndarray:
+        """`[N, steps, ...]`: rows decoded along the line from each `start` row to its `end` row."""
+        first, last = self.encode(start), self.encode(end)
+        if len(first) != len(last):
+            raise ValueError(
+                f"`start` and `end` must have as many rows, but they have {len(first)} and "
+                f"{len(last)}. Pass one pair for each path."
+            )
+        self.check_sample_count(len(first) * check_count(steps, "steps", minimum=2))
+        rows = self._decode_like(np.concatenate(np.linspace(first, last, steps, axis=1)), start)
+        return rows.reshape(len(first), steps, *rows.shape[1:])
+
+    def _decode_like(self, z: np.ndarray, x: Any) -> np.ndarray:
+        x, decoded = np.asarray(x, np.float32), self.decode(z)
         if self.units.image:
             decoded *= self.units.scaling(x).spread[0] / self.units.scaling().spread[0]
-        return decoded.reshape(x.shape)
+        return decoded.reshape(len(z), *x.shape[1:])
 
     def get_config(self) -> dict[str, Any]:
         names = ("latent_dim", "depth", "posterior", "architecture", "width", "hidden_layers")
@@ -145,6 +165,18 @@ class DeepLatentModel(ImplicitModel):
 def optional_count(value: Any, name: str) -> int | None:
     """`check_count`, letting None through."""
     return None if value is None else check_count(value, name)
+
+
+def check_range(value: Any, name: str, most: int) -> int:
+    """`check_count`, with an upper limit."""
+    if check_count(value, name) > most:
+        raise ValueError(f"`{name}` may be at most {most:,}, but it is {value:,}. Lower it.")
+    return int(value)
+
+
+def optional_size(value: Any, name: str) -> int | None:
+    """None, or a size of at most `MAX_UNITS`."""
+    return None if value is None else check_range(value, name, MAX_UNITS)
 
 
 def epochs_for(steps: int, observations: int, batch_size: int) -> int:

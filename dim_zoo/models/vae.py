@@ -20,7 +20,7 @@ from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
 from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
 from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
 from dim_zoo.layers.units import is_image, white_level
-from dim_zoo.models.latent import DeepLatentModel, epochs_for, optional_count
+from dim_zoo.models.latent import DeepLatentModel, epochs_for, optional_size
 
 HEAD_ROWS = 32
 """Rows of each batch that the head trains on; it is small, and each row costs an encoder pass."""
@@ -93,7 +93,7 @@ class DeepImplicitVAE(DeepLatentModel):
             **kwargs,
         )
         self.implicit = bool(implicit)
-        self.importance_samples = optional_count(importance_samples, "importance_samples")
+        self.importance_samples = optional_size(importance_samples, "importance_samples")
         self.likelihood = check_choice(likelihood, "likelihood", LIKELIHOODS)
 
     def adapt(self, x: Any, y: Any) -> None:
@@ -201,10 +201,9 @@ class DeepImplicitVAE(DeepLatentModel):
         return {"loss": negative_elbo(log_ratio) + self.prior_kl(), "kl": tf.reduce_mean(kl)}
 
     def _kl_weight(self) -> tf.Tensor:
-        ramp = 0.1 + tf.cast(self.step, tf.float32) / (
-            WARM_UP * tf.cast(self._decay_steps, "float32")
-        )
-        return tf.where(self._decay_start > 0, 1.0, tf.minimum(ramp, 1.0))
+        length = WARM_UP * tf.cast(self._decay_steps, tf.float32)
+        ramp = tf.minimum(0.1 + tf.math.divide_no_nan(tf.cast(self.step, tf.float32), length), 1.0)
+        return tf.where((self._decay_start > 0) | (length == 0), 1.0, ramp)
 
     def _code(self, x: tf.Tensor, training: bool = False) -> Code:
         return self.encoder(self.features(x - self.input_mean, training=training))
@@ -271,6 +270,7 @@ class DeepImplicitVAE(DeepLatentModel):
         """
         seeds, count = self.draw_seeds(seed), check_count(num_samples, "num_samples")
         flat = self.units.flatten(x)
+        check_size(count * len(flat), "The importance weights")
         inputs, targets = self.law.observe(self.law.read(flat), seeds())
         most = 64 * GROUP
         parts = [most] * (count // most) + [count % most // GROUP * GROUP, count % GROUP]

@@ -1,0 +1,93 @@
+"""Pictures of what a VAE or a GAN has learned. Each returns its Matplotlib figure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from dim_zoo.data.checks import as_finite, check_count
+from dim_zoo.diagnostics.plots import OBSERVED, POSTERIOR, REFERENCE, plot_images, plot_pairs
+
+MOST_COLUMNS, TABLE_ROWS = 25, 2000
+
+
+def plot_samples(model: Any, x: Any = None, n: int | None = None, seed: int = 0) -> Figure:
+    """A grid of `n` sampled images, or a table's margins and pairs, beside the data `x` if given."""
+    images = _is_image(model.sample(1, seed=seed))
+    drawn = model.sample((32 if images else TABLE_ROWS) if n is None else n, seed=seed)
+    if not images:
+        data = None if x is None else _table(x, x)
+        figure = plot_pairs(_table(drawn, x), reference=data)
+        for legend in figure.legends:
+            for text in legend.get_texts():
+                text.set_text("data" if text.get_text() == "reference" else "samples")
+        return figure
+    if x is None:
+        return plot_images(drawn)
+    data = np.resize(as_finite(x)[:8], (8, *drawn.shape[1:]))
+    labels = ["data", *["samples"] * -(-len(drawn) // 8)]
+    return plot_images(np.concatenate([_unit(data), _unit(drawn)]), labels=labels)
+
+
+def plot_reconstructions(model: Any, x: Any, n: int | None = None) -> Figure:
+    """The first `n` images above their reconstructions; for a table, each column against its own."""
+    rows = as_finite(x)
+    count = (8 if _is_image(rows) else TABLE_ROWS) if n is None else check_count(n, "n")
+    rows, rebuilt = rows[:count], model.reconstruct(x[:count])
+    if _is_image(rows):
+        return plot_images(np.concatenate([rows, rebuilt]), len(rows), ["data", "rebuilt"])
+    data, rebuilt = _table(rows, x), _table(rebuilt, x)
+    figure, axes = _columns(data.columns)
+    for name, axis in zip(data, axes):
+        axis.plot(data[name], rebuilt[name], ".", color=POSTERIOR, markersize=2)
+        axis.plot(*[[data[name].min(), data[name].max()]] * 2, color=OBSERVED, linewidth=0.7)
+    figure.supxlabel("data")
+    figure.supylabel("rebuilt")
+    return figure
+
+
+def plot_interpolations(
+    model: Any, x: Any = None, n: int = 4, steps: int = 8, seed: int = 0
+) -> Figure:
+    """`n` straight paths in latent space: between pairs of rows of `x`, or of prior draws."""
+    n, steps = check_count(n, "n"), check_count(steps, "steps", minimum=2)
+    if x is None:
+        codes = np.linspace(*np.split(model.sample_codes(2 * n, seed=seed), 2), steps, axis=1)
+        rows = model.decode(np.concatenate(codes))
+    else:
+        ends = as_finite(x)[: 2 * n]
+        rows = np.concatenate(model.interpolate(ends[:-1:2], ends[1::2], steps))
+    if _is_image(rows):
+        return plot_images(rows, steps)
+    table = _table(rows, x)
+    figure, axes = _columns(table.columns)
+    for name, axis in zip(table, axes):
+        paths = table[name].to_numpy().reshape(-1, steps).T
+        axis.plot(np.linspace(0, 1, steps), paths, ".-", color=REFERENCE)
+    figure.supxlabel("share of the way")
+    return figure
+
+
+def _is_image(rows: np.ndarray) -> bool:
+    return rows.ndim == 3 or (rows.ndim == 4 and rows.shape[-1] in (1, 3, 4))
+
+
+def _unit(images: np.ndarray) -> np.ndarray:
+    return (images - float(images.min())) / (float(images.max()) - float(images.min()) or 1)
+
+
+def _table(rows: Any, named_like: Any) -> pd.DataFrame:
+    values = as_finite(rows).reshape(len(rows), -1)
+    names = getattr(named_like, "columns", [f"x[{i}]" for i in range(values.shape[1])])
+    return pd.DataFrame(values, columns=list(map(str, names)), dtype=float).iloc[:, :MOST_COLUMNS]
+
+
+def _columns(names: Any) -> tuple[Figure, list[Any]]:
+    across = min(len(names), 5)
+    down = -(-len(names) // across)
+    figure = plt.figure(figsize=(2.4 * across + 0.5, 2.3 * down + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(down, across, i + 1, title=n) for i, n in enumerate(names)]
