@@ -21,6 +21,7 @@ _HOMES = {
     "ImplicitPriorGAN": "models.gan",
     "BayesianGAN": "models.bayesian_gan",
     "ImplicitRNN": "models.rnn",
+    "DeepImplicitPrior": "layers.deep_prior",
     "list_pretrained": "zoo",
     "load": "zoo",
     "model_card": "zoo",

@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     fit.set_defaults(run=_fit)
     add = fit.add_argument
-    add("file", nargs="?", type=Path, help="a CSV file; with --model also .npy, .npz or .txt")
+    add("file", nargs="?", type=Path, help="a CSV file; with --model also .npy, .npz or text")
     add("-o", "--output", type=Path, help=f"folder for the results (a new {DEFAULT_FOLDER})")
     add("--model", help="start from this pretrained model or .keras file")
     add("--series", type=_count, metavar="N", help="with no file, series to simulate (100000)")
@@ -150,5 +150,5 @@ def _sample(args: argparse.Namespace) -> None:
     model: Any = dz.load(args.model)
     draws = commands.draw(model, args.draws, args.seed)
     if args.plot:
-        commands.plot(model, draws).savefig(args.plot, dpi=130)
+        commands.plot(model, draws, args.seed).savefig(args.plot, dpi=130)
     commands.write_csv(draws, args.output or sys.stdout)

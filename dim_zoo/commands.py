@@ -125,7 +125,7 @@ def report(job: Job, folder: Path, n: int) -> list[str]:
         samples = draw(model, n, seed=0)
         write_csv(samples, path("draws.csv"))
         if samples["x"].dtype.kind != "U":
-            plot(model, samples).savefig(path("samples.png"), dpi=130)
+            plot(model, samples, seed=0).savefig(path("samples.png"), dpi=130)
     return saved
 
 
@@ -141,15 +141,15 @@ def draw(model: Any, n: int, seed: int) -> Mapping[str, Any]:
     return {"x": np.asarray(model.sample(n, seed=seed))}
 
 
-def plot(model: Any, draws: Mapping[str, Any]) -> Any:
-    """A grid for images, and pairs for any other numbers."""
+def plot(model: Any, draws: Mapping[str, Any], seed: int) -> Any:
+    """Pairs of a posterior's draws, or a picture of a generative model's samples."""
     first = next(iter(draws.values()))
     if first.dtype.kind == "U":
         raise ValueError("--plot draws numbers and images, but this model gives strings.")
-    if _generates(model) and first.ndim > 2:
-        return dz.diagnostics.plot_images(first[:64])
-    table = dz.diagnostics.draws_table(draws)
-    return dz.diagnostics.plot_pairs(table.iloc[:, :25])
+    if not _generates(model):
+        return dz.diagnostics.plot_pairs(draws)
+    n = min(len(first), 64 if first.ndim > 2 else 4000)
+    return dz.diagnostics.plot_samples(model, n=n, seed=seed)
 
 
 def write_csv(draws: Mapping[str, Any], target: Path | TextIO) -> None:

@@ -1,7 +1,8 @@
-"""Checks, summaries and plots of a fitted simulator model, through its public methods alone."""
+"""Checks, summaries and plots of a fitted model, through its public methods alone."""
 
 from dim_zoo.diagnostics.calibration import Calibration, simulation_based_calibration
 from dim_zoo.diagnostics.draws import draws_table, summary, to_arviz
+from dim_zoo.diagnostics.generative import plot_interpolations, plot_reconstructions, plot_samples
 from dim_zoo.diagnostics.plots import (
     plot_coverage,
     plot_images,
@@ -23,10 +24,13 @@ __all__ = [
     "draws_table",
     "plot_coverage",
     "plot_images",
+    "plot_interpolations",
     "plot_misfit",
     "plot_pairs",
     "plot_predictive",
     "plot_ranks",
+    "plot_reconstructions",
+    "plot_samples",
     "plot_stability",
     "plot_trajectories",
     "posterior_predictive",

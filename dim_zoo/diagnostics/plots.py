@@ -192,12 +192,12 @@ def plot_stability(spreads: pd.DataFrame) -> Figure:
 
 
 def plot_images(images: Any, columns: int = 8, labels: Sequence[str] | None = None) -> Figure:
-    """A grid of images `[n, H, W]` or `[n, H, W, 1 or 3]` on one scale; `labels` name its rows."""
+    """A grid of images `[n, H, W]` or `[n, H, W, C]` on one scale; `labels` name its rows."""
     images = as_finite(images, "images").astype(np.float32)
     images = images[..., None] if images.ndim == 3 else images
-    if images.ndim != 4 or images.shape[3] not in (1, 3):
+    if images.ndim != 4 or images.shape[3] not in (1, 3, 4):
         raise ValueError(
-            f"`images` must have shape [n, H, W] or [n, H, W, 1 or 3], but it has {images.shape}."
+            f"`images` must have shape [n, H, W] or [n, H, W, 1, 3 or 4], but it has {images.shape}."
         )
     count, height, width, channels = images.shape
     columns = min(check_count(columns, "columns"), count)
