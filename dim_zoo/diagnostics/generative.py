@@ -16,7 +16,7 @@ MOST_COLUMNS, TABLE_ROWS = 25, 2000
 
 
 def plot_samples(model: Any, x: Any = None, n: int | None = None, seed: int = 0) -> Figure:
-    """A grid of `n` sampled images, or a table's margins and pairs, beside the data `x` if given."""
+    """A grid of `n` sampled images, or a table's margins and pairs; beside the data `x`."""
     images = _is_image(model.sample(1, seed=seed))
     drawn = model.sample((32 if images else TABLE_ROWS) if n is None else n, seed=seed)
     if not images:
@@ -34,7 +34,7 @@ def plot_samples(model: Any, x: Any = None, n: int | None = None, seed: int = 0)
 
 
 def plot_reconstructions(model: Any, x: Any, n: int | None = None) -> Figure:
-    """The first `n` images above their reconstructions; for a table, each column against its own."""
+    """The first `n` images above their reconstructions, or each column against its own."""
     rows = as_finite(x)
     count = (8 if _is_image(rows) else TABLE_ROWS) if n is None else check_count(n, "n")
     rows, rebuilt = rows[:count], model.reconstruct(x[:count])

@@ -138,7 +138,7 @@ class ColumnLikelihood:
         first, second = _unzip(output)
         y = rng.normal(first, self._scale(second))
         shape = np.exp(self._count_parameters(first, second, tf.range(self.units.size))[1])
-        counts = rng.poisson(rng.gamma(shape, x * (kind == COUNT) / shape).clip(max=1e18))
+        counts = rng.poisson(rng.gamma(shape, np.where(kind == COUNT, x, 0) / shape).clip(max=1e18))
         return np.choose(kind, [self.units.scaling().inverse(y), rng.random(x.shape) < x, counts])
 
 

@@ -1,0 +1,87 @@
+"""The GAN beside plain ones: python -m benchmarks.gan [PART ...]"""
+
+from __future__ import annotations
+
+import time
+
+import keras
+import numpy as np
+
+import dim_zoo as dz
+from benchmarks.fashion import run_parts
+from benchmarks.fashion_judge import Judge
+from benchmarks.mixtures import GRID, LAYOUTS
+from benchmarks.plain_gan import dcgan, dense_gan
+
+ROWS, SAMPLES = 10_000, 20_000
+
+
+def fitted(x: np.ndarray, **settings) -> dz.ImplicitPriorGAN:
+    model = dz.ImplicitPriorGAN(**settings)
+    model.fit(x, verbose=0)
+    return model
+
+
+def grid() -> None:
+    """25 Gaussians, with five seeds."""
+    print(f"{'true data':24}", GRID.score(GRID.sample(SAMPLES, 100)))
+    for seed in range(5):
+        model = fitted(GRID.sample(ROWS, seed), seed=seed)
+        print(f"{f'seed {seed}':24}", GRID.score(model.sample(SAMPLES)))
+
+
+def grid_baselines() -> None:
+    """What the cells and the head each add on the grid, and a plain GAN with as many steps."""
+    x = GRID.sample(ROWS, 0)
+    untrained = dz.ImplicitPriorGAN()
+    untrained.adapt(x, None)
+    print(f"{'cells, no training':24}", GRID.score(untrained.sample(SAMPLES)))
+    whole = fitted(x, cells=1)
+    print(f"{'one cell':24}", GRID.score(whole.sample(SAMPLES)))
+    print(f"{'one cell, rejection':24}", GRID.score(whole.sample(SAMPLES, reject=True)))
+    keras.utils.set_random_seed(0)
+    plain = dense_gan(2)
+    plain.fit_rows(x / x.std(), 256, int(whole.step.numpy()))
+    print(f"{'plain GAN':24}", GRID.score(plain.sample(SAMPLES) * x.std()))
+
+
+def layouts() -> None:
+    """The same defaults on other layouts and scales."""
+    for name, mixture in LAYOUTS.items():
+        print(f"{name:32}", mixture.score(fitted(mixture.sample(ROWS, 0)).sample(SAMPLES)))
+
+
+class StopAfter(keras.callbacks.Callback):
+    """Ends a fit when the process has used `seconds` more of CPU time."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.deadline = time.process_time() + seconds
+
+    def on_train_batch_end(self, batch, logs=None) -> None:
+        self.model.stop_training = time.process_time() > self.deadline
+
+
+def fashion() -> None:
+    """Fréchet distance and class shares on Fashion-MNIST, beside a DCGAN with as much CPU time."""
+    (x, y), test = dz.datasets.fashion_mnist()
+    judge = Judge(x, y, *test)
+    print(f"the classifier's accuracy is {judge.accuracy:.3f}")
+    print("training images", judge.score(x[:10_000]))
+    start = time.process_time()
+    model = fitted(x)
+    seconds = time.process_time() - start
+    print(f"default, {seconds:.0f} CPU-seconds", judge.score(model.sample(10_000, seed=0)))
+    print("with rejection", judge.score(model.sample(10_000, seed=0, reject=True)))
+    keras.utils.set_random_seed(0)
+    stop, plain = StopAfter(seconds), dcgan()
+    plain.fit_rows(x[..., None] / np.float32(127.5) - 1, 64, 10**6, callbacks=[stop])
+    images = 127.5 * (plain.sample(10_000)[..., 0] + 1)
+    print(f"DCGAN, {int(plain.optimizer.iterations)} steps", judge.score(images))
+    shown = np.concatenate([x[:12], model.sample(36, seed=0), images[:24]])
+    labels = ["data", *["ours"] * 3, *["DCGAN"] * 2]
+    dz.diagnostics.plot_images(shown, 12, labels).savefig("gan_samples.png")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, grid, grid_baselines, layouts, fashion)

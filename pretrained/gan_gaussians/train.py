@@ -1,0 +1,21 @@
+"""python -m pretrained.gan_gaussians.train"""
+
+import dim_zoo as dz
+from benchmarks.mixtures import GRID
+from pretrained.publish import publish
+
+SEED = 0
+
+if __name__ == "__main__":
+    model = dz.ImplicitPriorGAN(seed=SEED)
+    model.fit(GRID.sample(50_000, SEED), verbose=2)
+    publish(
+        model,
+        "gan_gaussians",
+        description="Points from a 5 by 5 grid of narrow Gaussians",
+        data="50,000 simulated points; the modes are 2 apart, with a standard deviation of 0.05.",
+        seed=SEED,
+        scores=GRID.score(model.sample(50_000, seed=0)),
+        limits="Can be fitted to any table of two columns. It has no encoder.",
+        pins=[("sample", [12], {"seed": 0})],
+    )

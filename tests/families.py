@@ -1,0 +1,91 @@
+"""One small case of each family, for the tests that all must pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from tensorflow_probability import distributions as tfd
+
+import dim_zoo as dz
+
+_rng = np.random.default_rng(0)
+COUNTS = _rng.poisson(20, 64).astype("float32")
+LABELS = np.where(COUNTS > 20, "many", "few")
+WORDS = ["ab" * n for n in _rng.integers(1, 4, 64)]
+
+
+def poisson(params, rng):
+    return rng.poisson(params["rate"])
+
+
+@dataclass
+class Family:
+    """`calls` are the public methods; `follows` says if a model is fitted to the `other` data."""
+
+    make: Callable
+    data: tuple
+    other: tuple
+    follows: Callable
+    calls: dict[str, Callable]
+    steps: int = 8
+    loading: dict = field(default_factory=dict)
+
+    def fit(self, model, *data, **settings):
+        plan = {"epochs": 4, "steps_per_epoch": self.steps, "batch_size": 16, "verbose": 0}
+        return model.fit(*(data or self.data), **plan | settings)
+
+
+def _near_1020(model):
+    return abs(np.median(model.sample(200)) - 1020) < 10
+
+
+FAMILIES = {
+    "simulator": Family(
+        lambda **k: dz.SimulatorModel(poisson, {"rate": tfd.LogNormal(3.0, 0.5)}, **k),
+        (COUNTS,),
+        (_rng.poisson(40, 64),),
+        lambda model: abs(model.sample_posterior(200)["rate"].mean() - 40) < 3,
+        {
+            "sample_posterior": lambda m: m.sample_posterior(5, seed=1)["rate"],
+            "log_ratio": lambda m: m.log_ratio(COUNTS[:3], {"rate": [19.0, 21.0]}),
+        },
+        steps=32,
+        loading={"simulator": poisson},
+    ),
+    "vae": Family(
+        lambda **k: dz.DeepImplicitVAE(width=16, **k),
+        (COUNTS,),
+        (COUNTS + 1000,),
+        _near_1020,
+        {
+            "sample": lambda m: m.sample(5, seed=1),
+            "encode": lambda m: m.encode(COUNTS[:3]),
+            "reconstruct": lambda m: m.reconstruct(COUNTS[:3]),
+            "log_likelihood": lambda m: m.log_likelihood(COUNTS[:3], 8),
+        },
+    ),
+    "gan": Family(
+        lambda **k: dz.ImplicitPriorGAN(width=16, **k),
+        (COUNTS,),
+        (COUNTS + 1000,),
+        _near_1020,
+        {
+            "sample": lambda m: m.sample(20, seed=1),
+            "sample, with rejection": lambda m: m.sample(20, seed=1, reject=True),
+        },
+    ),
+    "classifier": Family(
+        lambda **k: dz.BayesianGAN(**k),
+        (COUNTS, LABELS),
+        (COUNTS + 1000, np.where(COUNTS > 20, "high", "low")),
+        lambda model: list(model.classes) == ["high", "low"],
+        {"predict": lambda m: m.predict(COUNTS[:3])},
+    ),
+    "rnn": Family(
+        lambda **k: dz.ImplicitRNN(**k),
+        (WORDS,),
+        ([word.upper() for word in WORDS],),
+        lambda model: set("".join(model.sample(50))) == {"A", "B"},
+        {"sample": lambda m: m.sample(20, seed=1)},
+    ),
+}

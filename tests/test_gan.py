@@ -1,0 +1,92 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+import dim_zoo as dz
+from benchmarks.mixtures import GRID, LAYOUTS
+from dim_zoo.diagnostics import generative
+from dim_zoo.inference.seeds import Seeds
+from tests.test_vae import DIGITS
+
+
+def normal_gan(mean, **settings):
+    """A model Normal(mean, 1) of data Normal(0, 1), with the exact log ratio as its head."""
+    networks = {"generator": keras.layers.Dense(1), "head": keras.layers.Dense(1)}
+    model = dz.ImplicitPriorGAN(1, depth=1, **networks, **settings)
+    model.adapt(stats.norm.ppf(np.linspace(0, 1, 2002)[1:-1]), None)
+    model.observations.assign(2000)
+    model.own_generator.set_weights([np.ones((1, 1)), np.array([mean])])
+    model.own_head.set_weights([np.array([[mean]]), np.array([-(mean**2) / 2])])
+    return model
+
+
+@pytest.mark.parametrize(("tempering", "by_scale"), [(1.0, -0.64), (0.0, 0.0)])
+def test_the_gradient_is_that_of_the_kl_divergence(tempering, by_scale):
+    # At m = 0.8 and s = 1, KL(q ‖ p) has slopes m and −m² in m and s; KL(p ‖ q) has m and 0.
+    model = normal_gan(0.8, tempering=tempering)
+    with tf.GradientTape() as tape:
+        loss = model.variational_loss(model.read(np.zeros(50_000), None), Seeds(0, "t", 0), True)
+    slopes = [part.numpy().item() for part in tape.gradient(loss, model.own_generator.weights)]
+    assert slopes == pytest.approx([by_scale, 0.8], abs=0.02)
+
+
+def test_rejection_moves_samples_to_the_data():
+    model = normal_gan(0.5)
+    assert model.sample(4000).mean() == pytest.approx(0.5, abs=0.05)
+    kept = model.sample(4000, reject=True)
+    assert len(kept) == 4000 and abs(kept.mean()) < 0.15
+
+
+def test_the_full_form_learns_a_skewed_table_and_encodes_it():
+    rng = np.random.default_rng(0)
+    level = rng.standard_normal(2000)
+    x = np.c_[1e6 * np.exp(level), 1e-6 * (level + 0.5 * rng.standard_normal(2000))]
+    model = dz.ImplicitPriorGAN(2, encoder=True, width=32, posterior="mean_field")
+    model.fit(x, epochs=50, batch_size=128, verbose=0)
+    drawn = model.sample(2000)
+    assert drawn[:, 0].min() > 0 and stats.ks_2samp(drawn, x).statistic.max() < 0.12
+    assert stats.spearmanr(drawn)[0] == pytest.approx(stats.spearmanr(x)[0], abs=0.08)
+    assert model.encode(x).shape == (2000, 2)
+    assert stats.spearmanr(model.reconstruct(x)[:, 0], x[:, 0])[0] > 0.9
+
+
+def test_the_gaussians_checkpoint_covers_its_grid_and_moves_to_a_ring():
+    model, ring = dz.load("gan_gaussians"), LAYOUTS["ring of 8, radius 0.001"]
+    before = GRID.score(model.sample(10_000))
+    model.fit(ring.sample(4000, 0), epochs=20, verbose=0)
+    for score, modes in ((before, 25), (ring.score(model.sample(10_000)), 8)):
+        assert score["modes"] == modes and score["near"] > 0.95
+        assert 0.75 < score["narrowest"] <= score["widest"] < 1.25
+    with pytest.raises(ValueError, match=r"shape \(2,\), but these have shape \(3,\)"):
+        model.fit(np.ones((50, 3)))
+    with pytest.raises(ValueError, match="no encoder"):
+        model.encode(np.ones((5, 2)))
+
+
+def test_the_fashion_checkpoint_adapts_to_digits():
+    model = dz.load("gan_fashion_mnist")
+
+    def distance():
+        return np.abs(model.sample(500, seed=0).mean(0) - DIGITS.mean(0)).mean()
+
+    before = distance()
+    model.fit(DIGITS, epochs=20, verbose=0)
+    assert distance() < before / 3
+    drawn = model.sample(100)
+    assert drawn.shape == (100, 28, 28) and drawn.min() >= 0 and 200 < drawn.max() <= 255
+    assert generative.plot_interpolations(model).axes[0].images
+
+
+def test_convolutions_and_own_networks_take_a_step_and_are_saved(tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (8, 9, 11, 3))
+    head = keras.Sequential([keras.layers.Conv2D(2, 3), keras.layers.BatchNormalization()])
+    model = dz.ImplicitPriorGAN(architecture="convolutional", width=16, head=head, encoder=True)
+    model.adapt(x, None)
+    before = [weight.numpy() for weight in head.weights]
+    model.compile(run_eagerly=True)
+    model.fit(x, epochs=1, verbose=0)
+    assert not np.array_equal(head.weights[0], before[0])
+    model.save(tmp_path / "m.keras")
+    np.testing.assert_array_equal(dz.load(tmp_path / "m.keras").reconstruct(x), model.predict(x))
