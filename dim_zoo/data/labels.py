@@ -121,7 +121,7 @@ def find_levels(x: Any) -> dict[str, list[str]]:
 
 
 def expand(x: Any, levels: dict[str, list[str]]) -> Any:
-    """`x` with each column in `levels` replaced by indicators: one for two values, else one each."""
+    """`x` with the columns in `levels` as indicators: one for two values, else one for each."""
     if not levels:
         return x
     names = [str(name) for name in getattr(x, "columns", ())]

@@ -42,8 +42,8 @@ class ChoiceHead(keras.layers.Layer):
     """r(k) `[..., K]`, from each score's gap to the best one, in units of the noise.
 
     r falls with the gap along a concave spline, which is steeper when more scores are near the
-    top. It starts flat, so it passes no gradient until it has been trained. It goes on straight past
-    the last knot, so a choice that the generator never makes still has a finite r and a gradient.
+    top. It starts flat, so it passes no gradient until it has been trained. Past the last knot it
+    is straight, so a choice that the generator never makes still has a finite r and a gradient.
     No weight belongs to one class, so one head serves any number of them.
     """
 

@@ -65,8 +65,11 @@ class NormalWeights(keras.layers.Layer):
             return mean
         return mean + tf.exp(self.log_scale) * tf.random.stateless_normal(mean.shape, seed)
 
-    def penalty(self) -> tf.Tensor:
-        """KL(q ‖ p) in nats; for a point mass, −log p(w) up to a constant."""
+    def penalty(self, temperature: float = 1.0) -> tf.Tensor:
+        """KL(q ‖ p) in nats; for a point mass, −log p(w) up to a constant.
+
+        `temperature` weights the entropy of q. Below 1, it narrows q and leaves the prior's pull.
+        """
         count, variance = math.prod(self.mean.shape), self.prior_scale**2
         squares = tf.reduce_sum(tf.square(self.mean))
         if self.log_scale is not None:
@@ -76,7 +79,7 @@ class NormalWeights(keras.layers.Layer):
         if self.log_scale is None:
             return squares / (2 * variance)
         log_scales = tf.reduce_sum(self.log_scale - 0.5 * tf.math.log(variance))
-        return squares / (2 * variance) - log_scales - count / 2
+        return squares / (2 * variance) - temperature * (log_scales + count / 2)
 
 
 @keras.saving.register_keras_serializable(package="dim_zoo")
@@ -196,7 +199,7 @@ class BayesianConv(BayesianDense):
         return (input_shape[0], *(-(-side // 2) for side in input_shape[1:3]), self.units)
 
 
-def weight_penalty(layer: keras.layers.Layer) -> tf.Tensor:
+def weight_penalty(layer: keras.layers.Layer, temperature: float = 1.0) -> tf.Tensor:
     """The sum of `NormalWeights.penalty` over everything that `layer` holds, in nats."""
     parts = (part for part in layer._flatten_layers() if isinstance(part, NormalWeights))
-    return sum((part.penalty() for part in parts), tf.zeros(()))
+    return sum((part.penalty(temperature) for part in parts), tf.zeros(()))

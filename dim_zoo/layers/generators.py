@@ -14,12 +14,12 @@ from dim_zoo.layers.bayesian import BayesianConv, BayesianDense, Normal, NormalW
 
 HIDDEN_NOISE = 0.1
 """The standard deviation of the noise that hidden layers are fed."""
-PRIOR_SCALE = 2.0
-LINEAR_PRIOR_SCALE = 2.0
+PRIOR_SCALE = 1.2
+LINEAR_PRIOR_SCALE = 1.0
 INITIAL_SCALE = 0.05
 WHITENED_COLUMNS = 256
 """The most columns that are decorrelated for the linear path."""
-RIDGE = 0.1
+RIDGE = 0.03
 EMBEDDING = 24
 
 
@@ -55,7 +55,7 @@ class LabelGenerator(keras.layers.Layer):
             shape = (None, *self.image_shape)
             while not self.convolutions or max(shape[1:3]) > 8:
                 filters = min(64, 16 * 2 ** len(self.convolutions))
-                self.convolutions.append(BayesianConv(filters, "relu", "point", 2 * PRIOR_SCALE))
+                self.convolutions.append(BayesianConv(filters, "relu", "point", 4.0))
                 self.convolutions[-1].build(shape)
                 shape = self.convolutions[-1].compute_output_shape(shape)
             features = math.prod(shape[1:])
@@ -124,14 +124,20 @@ class SequenceGenerator(keras.layers.Layer):
         self.embedding = NormalWeights(
             (symbols, EMBEDDING), posterior, 1.0, 0.02, keras.initializers.RandomNormal(stddev=1.0)
         )
-        self.gates = _dense(EMBEDDING + width, 4 * width, posterior, initial_scale=0.02)
-        self.gates.bias.mean.assign(np.repeat([0.0, 1.0, 0.0, 0.0], width))  # forget slowly
-        self.last = _dense(width, 1 + symbols, posterior, prior_scale=2 * PRIOR_SCALE)
+        self.gates = _dense(
+            EMBEDDING + width, 4 * width, posterior, prior_scale=2.0, initial_scale=0.02
+        )
+        self.last = _dense(width, 1 + symbols, posterior, prior_scale=4.0)
         self.built = True
 
     def draw(self, seeds: Callable[[], tf.Tensor]) -> tuple[Any, Any, Any]:
         """One draw of all the weights."""
         return self.embedding.draw(seeds()), self.gates.draw(seeds()), self.last.draw(seeds())
+
+    def first_state(self, previous: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The LSTM's memory and z before the first step."""
+        zeros = tf.zeros((tf.shape(previous)[1], self.width))
+        return zeros, zeros
 
     def generate(
         self, previous: tf.Tensor, weights: tuple[Any, Any, Any], noise: Normal, state: Any = None
@@ -140,9 +146,10 @@ class SequenceGenerator(keras.layers.Layer):
         embedding, (kernel, bias), last = weights
         inputs = tf.gather(embedding, tf.maximum(previous, 0))
         inputs += HIDDEN_NOISE * noise(tf.shape(inputs))
-        memory, z = state or [tf.zeros((tf.shape(previous)[1], self.width))] * 2
+        memory, z = state or self.first_state(previous)
         unused = tf.zeros(self.width)
-        steps = tf.raw_ops.BlockLSTMV2(  # the whole recurrence as one op
+        # The whole recurrence as one op. Its successor, BlockLSTMV2, has a wrong gradient on a CPU.
+        steps = tf.raw_ops.BlockLSTM(
             seq_len_max=tf.shape(previous, tf.int64)[0],
             x=inputs,
             cs_prev=memory,
@@ -152,6 +159,8 @@ class SequenceGenerator(keras.layers.Layer):
             wcf=unused,
             wco=unused,
             b=bias,
+            forget_bias=1.0,
+            cell_clip=-1.0,
         )
         outputs = self.last.apply(tf.reshape(steps.h, (-1, self.width)), last)
         shape = (tf.shape(previous)[0], -1, self.last.units)

@@ -31,7 +31,7 @@ BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
 INNER_DRAWS = 4
 """Draws of the hidden noise for each draw of the weights, where the two are told apart."""
-KL = [0.5, 0.5, 0.02]
+KL = [1.0, 1.0, 0.06]
 STEPS = [1000, 0.01]
 
 
@@ -52,7 +52,9 @@ class BayesianGAN(DiscreteModel):
         task: "classification", "regression", or "auto", which goes by `y`.
         width: units in a hidden layer; by default 64 for a small table, and up to 256.
         hidden_layers: how many; by default 2, or 1 after the convolutions that images get.
-        kl_weight: 1 is the paper's objective. By default it is smaller, the cleaner the labels.
+        kl_weight: by default the batch's log loss, so that clean labels weaken the prior.
+        temperature: the weight of q's entropy within the KL term; below 1, q is narrower.
+            With both at 1, the objective is the paper's.
         seed: fixes the initial weights, the batches and all noise.
 
     Example:
@@ -71,10 +73,11 @@ class BayesianGAN(DiscreteModel):
         width: int | None = None,
         hidden_layers: int | None = None,
         kl_weight: float | None = None,
+        temperature: float = 0.25,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(posterior, width, kl_weight, seed=seed, **kwargs)
+        super().__init__(posterior, width, kl_weight, temperature, seed=seed, **kwargs)
         self.task = check_choice(task, "task", TASKS)
         self.hidden_layers = hidden_layers
         if hidden_layers is not None:
@@ -190,11 +193,11 @@ class BayesianGAN(DiscreteModel):
         log_ratio = self.ratio_head(outputs, y)
         log_loss = -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast
         if self.target_units is not None:
-            return {"loss": self.tempered_loss(log_ratio, 0.2), "log_loss": log_loss}
+            return {"loss": self.tempered_loss(log_ratio, 0.2, training), "log_loss": log_loss}
         weight = tf.clip_by_value(KL[0] * tf.stop_gradient(tf.abs(log_loss)) ** KL[1], KL[2], 1.0)
         right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
         return {
-            "loss": self.tempered_loss(log_ratio, weight),
+            "loss": self.tempered_loss(log_ratio, weight, training),
             "log_loss": log_loss,
             "accuracy": tf.reduce_mean(tf.cast(right, tf.float32)),
         }

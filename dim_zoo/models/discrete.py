@@ -19,6 +19,7 @@ EPOCH_STEPS = 64
 """When `epochs` is not given, an epoch passes over few rows until it has about this many steps."""
 HEAD_ROWS = 32
 """How many rows of a batch the head trains on. It has few weights, and many draws for each row."""
+WARM_UP_STEPS = 200
 MAX_WIDTH = 4096
 
 
@@ -28,16 +29,20 @@ class DiscreteModel(ImplicitModel):
     head_speed = 4.0
 
     def __init__(
-        self, posterior: str, width: int | None, kl_weight: float | None, **kwargs: Any
+        self,
+        posterior: str,
+        width: int | None,
+        kl_weight: float | None,
+        temperature: float,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.posterior = check_posterior(posterior)
         self.width = None if width is None else check_count(width, "width")
         if (self.width or 0) > MAX_WIDTH:
             raise ValueError(f"`width` may be at most {MAX_WIDTH:,}, but it is {width:,}.")
-        if not (kl_weight is None or (isinstance(kl_weight, Real) and 0 < kl_weight < math.inf)):
-            raise ValueError(f"`kl_weight` must be a positive number, but it is {kl_weight!r}.")
-        self.kl_weight = kl_weight and float(kl_weight)
+        self.kl_weight = None if kl_weight is None else _check_positive(kl_weight, "kl_weight")
+        self.temperature = _check_positive(temperature, "temperature")
 
     def reassemble(self, sources: np.ndarray, **layout: Any) -> None:
         """`assemble`, keeping the head and what `generator.inherit` can of the old weights."""
@@ -48,9 +53,11 @@ class DiscreteModel(ImplicitModel):
             if type(old[1]) is type(self.ratio_head):
                 self.ratio_head.set_weights(old[1].get_weights())
 
-    def tempered_loss(self, log_ratio: tf.Tensor, default_weight: tf.Tensor | float) -> tf.Tensor:
-        """−L / N, with the KL term weighted by `kl_weight`, or by the family's default."""
-        kl = (self.kl_weight or default_weight) * weight_penalty(self.generator)
+    def tempered_loss(self, log_ratio: tf.Tensor, weight: Any, training: bool) -> tf.Tensor:
+        """−L / N, with the KL term weighted by `kl_weight` if that is set, or else by `weight`."""
+        kl = (self.kl_weight or weight) * weight_penalty(self.generator, self.temperature)
+        if training:  # or the prior would switch units off before they had found a use
+            kl *= tf.minimum(1.0, tf.cast(self.step, tf.float32) / WARM_UP_STEPS)
         return negative_elbo(log_ratio, kl, tf.cast(self.observations, tf.float32))
 
     def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
@@ -67,5 +74,11 @@ class DiscreteModel(ImplicitModel):
         return super().run_epoch(rows, epoch, run)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("posterior", "width", "kl_weight")
+        names = ("posterior", "width", "kl_weight", "temperature")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _check_positive(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"`{name}` must be a positive number, but it is {value!r}.")
+    return float(value)

@@ -21,7 +21,6 @@ from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
 from dim_zoo.models.outcomes import ClassOutcome
 
 DEFAULT_KL_WEIGHT = 0.1
-LR = [0.01]
 WEIGHT_DRAWS = 32
 """A call to `sample` or `predict` is spread over this many draws of the weights."""
 BATCH_VALUES = 2**21
@@ -45,6 +44,7 @@ class ImplicitRNN(DiscreteModel):
         posterior: "mean_field" or "point".
         width: the size of z; by default 64, or 128 for more than 16 symbols.
         kl_weight: 1 is the paper's objective; the default is 0.1.
+        temperature: the weight of q's entropy within the KL term; below 1, q is narrower.
         seed: fixes the initial weights, the batches and all noise.
 
     Example:
@@ -60,10 +60,11 @@ class ImplicitRNN(DiscreteModel):
         *,
         width: int | None = None,
         kl_weight: float | None = None,
+        temperature: float = 1.0,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(posterior, width, kl_weight, seed=seed, **kwargs)
+        super().__init__(posterior, width, kl_weight, temperature, seed=seed, **kwargs)
         self.longest = self.add_counter("longest")
 
     @property
@@ -83,6 +84,8 @@ class ImplicitRNN(DiscreteModel):
     def build_networks(self, alphabet: str, width: int) -> None:  # type: ignore[override]
         self.generator = SequenceGenerator(1 + len(alphabet), width, self.posterior)
         self.ratio_head = ClassOutcome(1 + len(alphabet))
+        signature = [tf.TensorSpec(shape, tf.int32) for shape in ([None, None], [], [])]
+        self._compiled_write = tf.function(self._write, signature, autograph=False)
 
     def read(self, x: Any, y: Any) -> Arrays:
         return (strings.encode(self._strings(x, y), self.alphabet),)
@@ -94,11 +97,11 @@ class ImplicitRNN(DiscreteModel):
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         batch_size = min(64, max(4, self._batch_size(int(self.longest.numpy()) + 1)))
-        steps = max(1000, 25 * math.sqrt(observations))
+        steps = max(640, 20 * math.sqrt(observations))
         return self.epochs_for(steps, observations, batch_size), batch_size
 
     def default_optimizer(self) -> keras.Optimizer:
-        return FusedAdam(LR[0], beta_2=0.99, global_clipnorm=5.0)
+        return FusedAdam(0.01, beta_2=0.99, global_clipnorm=5.0)
 
     def compile(self, optimizer: Any = None, **settings: Any) -> None:
         if settings.get("jit_compile") is True:
@@ -122,7 +125,7 @@ class ImplicitRNN(DiscreteModel):
         log_ratio = tf.reduce_sum(self.ratio_head(outputs, symbols), 0)
         lengths = tf.math.count_nonzero(symbols >= 0, 0, dtype=tf.float32)
         return {
-            "loss": self.tempered_loss(log_ratio, DEFAULT_KL_WEIGHT),
+            "loss": self.tempered_loss(log_ratio, DEFAULT_KL_WEIGHT, training),
             "log_loss": -tf.reduce_mean(log_ratio + lengths * self.ratio_head.log_contrast),
         }
 
@@ -143,26 +146,30 @@ class ImplicitRNN(DiscreteModel):
             room = check_count(max_length, "max_length", len(prefix)) - len(prefix)
         n = check_count(n, "n")
         check_size(n * (len(start) + room), "The samples")
-        seeds, size = (
-            self.draw_seeds(seed),
-            min(-(-n // WEIGHT_DRAWS), self._batch_size(len(start))),
-        )
-        endings = []
+        rng, endings = self.draw_generator(seed), []
+        size = min(-(-n // WEIGHT_DRAWS), self._batch_size(len(start)))
         for done in range(0, n, size):
-            codes = self._write(start.repeat(min(size, n - done), 1), room, seeds)
-            endings += strings.decode(codes, self.alphabet)
+            previous = start.repeat(min(size, n - done), 1)
+            codes = self._compiled_write(previous, room, rng.integers(2**30, dtype=np.int32))
+            endings += strings.decode(codes.numpy().T, self.alphabet)
         return [prefix + ending for ending in endings]
 
-    def _write(self, previous: np.ndarray, room: int, seeds: Seeds) -> np.ndarray:
+    def _write(self, previous: tf.Tensor, room: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         """Go on from `previous` under one draw of the weights, until every string has ended."""
-        weights, state = self.generator.draw(seeds), None
-        written, ended = [np.zeros((0, previous.shape[1]), int)], np.zeros(previous.shape[1], bool)
-        while len(written) <= room and not ended.all():
+        weights = self.generator.draw(Seeds(self.seed, "weights", key))
+
+        def step(written: tf.Tensor, previous: tf.Tensor, state: Any) -> tuple:
+            seeds = Seeds(self.seed, "symbols", key + tf.shape(written)[0])
             outputs, state = self.generator.generate(previous, weights, seeds.normal, state)
-            previous = choose(outputs[-1:], seeds.normal).numpy()
-            written.append(previous)
-            ended |= previous[0] == 0
-        return np.concatenate(written).T
+            symbol = choose(outputs[-1:], seeds.normal)
+            return tf.concat([written, symbol], 0), symbol, state
+
+        def unfinished(written: tf.Tensor, *_: Any) -> tf.Tensor:
+            return (tf.shape(written)[0] < room) & tf.reduce_any(tf.reduce_all(written > 0, 0))
+
+        start = (previous[:0], previous, self.generator.first_state(previous))
+        shapes = tf.nest.map_structure(lambda _: tf.TensorShape([None, None]), start)
+        return tf.while_loop(unfinished, step, start, shapes)[0]
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> np.ndarray:
         """For each prefix in `x`, the chance of each symbol of `alphabet` next, then of the end."""

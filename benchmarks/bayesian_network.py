@@ -1,0 +1,39 @@
+"""The baseline for the Bayesian GAN: the same network, prior and schedule, with a softmax."""
+
+from __future__ import annotations
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.layers.argmax import pick
+from dim_zoo.models.bayesian_gan import BayesianGAN
+
+
+class Softmax(keras.layers.Layer):
+    """An exact likelihood in the place of the ratio head."""
+
+    log_contrast = 0.0
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.size = 1 + count
+
+    def call(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return pick(tf.nn.log_softmax(outputs[..., 1:]), y)
+
+    def probabilities(self, outputs: tf.Tensor) -> np.ndarray:
+        return tf.nn.softmax(outputs[..., 1:]).numpy().astype(np.float64)
+
+
+class BayesianNetwork(BayesianGAN):
+    """No noise is fed in, and there is no head to train."""
+
+    def build_networks(self, **layout) -> None:
+        super().build_networks(**layout)
+        self.ratio_head = Softmax(len(layout["classes"]))
+        generate = self.generator.generate
+        self.generator.generate = lambda x, weights, _: generate(x, weights, lambda shape: 0.0)
+
+    def head_loss(self, batch, seeds, training) -> tf.Tensor:
+        return tf.zeros(())

@@ -1,0 +1,57 @@
+"""The Bayesian GAN beside scikit-learn's default MLP on small tables, over several splits.
+
+python -m benchmarks.small_tables [--tables iris wine] [--seeds 5]
+"""
+
+from __future__ import annotations
+
+import argparse
+
+import numpy as np
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+
+import dim_zoo as dz
+from benchmarks.classification import measure, report
+
+
+def _diabetes() -> tuple[np.ndarray, np.ndarray]:
+    x, progress = datasets.load_diabetes(return_X_y=True)
+    return x, np.digitize(progress, np.quantile(progress, [1 / 3, 2 / 3]))
+
+
+TABLES = {
+    "iris": lambda: datasets.load_iris(return_X_y=True),
+    "wine": lambda: datasets.load_wine(return_X_y=True),
+    "breast_cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
+    "digits": lambda: datasets.load_digits(return_X_y=True),
+    "moons": lambda: datasets.make_moons(600, noise=0.25, random_state=0),
+    # The defaults were chosen without these three.
+    "diabetes": _diabetes,
+    "shells": lambda: datasets.make_gaussian_quantiles(n_samples=900, n_features=5, random_state=0),
+    "hastie": lambda: datasets.make_hastie_10_2(1000, random_state=0),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--seeds", type=int, default=5)
+    args = parser.parse_args()
+    for name in args.tables:
+        x, y = TABLES[name]()
+        for title, make in {"gan": dz.BayesianGAN, "mlp": _default_mlp}.items():
+            runs = []
+            for seed in range(args.seeds):
+                split = train_test_split(x, y, test_size=0.3, stratify=y, random_state=seed)
+                runs.append(measure(make(seed=seed), *split))
+            report(f"{name} {title}", runs)
+
+
+def _default_mlp(seed: int) -> MLPClassifier:
+    return MLPClassifier(random_state=seed)
+
+
+if __name__ == "__main__":
+    main()
