@@ -164,6 +164,14 @@ def test_prior_for_data_follows_the_units(per_time, per_animal):
         assert 0.3 < prior[name].cdf(RATES[name] / per_time / units) < 0.7
 
 
+def test_prior_for_data_holds_the_rates_of_a_wide_lopsided_cycle():
+    rates = {"birth": 2.0, "predation": 0.05, "death": 0.4, "conversion": 0.05}
+    times = np.linspace(0, 40, 60)
+    path = integrate.odeint(lambda y, t: equations.lotka_volterra(t, y, rates), [30, 2], times)
+    prior = dz.LotkaVolterra.for_data(times, path).prior.given
+    assert all(0.1 < prior[name].cdf(value) < 0.9 for name, value in rates.items())
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

@@ -197,7 +197,7 @@ def plot_images(images: Any, columns: int = 8, labels: Sequence[str] | None = No
     images = images[..., None] if images.ndim == 3 else images
     if images.ndim != 4 or images.shape[3] not in (1, 3, 4):
         raise ValueError(
-            f"`images` must have shape [n, H, W] or [n, H, W, 1, 3 or 4], but it has {images.shape}."
+            f"`images` must be [n, H, W] or [n, H, W, 1, 3 or 4], but its shape is {images.shape}."
         )
     count, height, width, channels = images.shape
     columns = min(check_count(columns, "columns"), count)

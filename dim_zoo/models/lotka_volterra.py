@@ -97,7 +97,7 @@ class LotkaVolterra(ODEModel):
         """A model whose wide prior is scaled to the units of `x` `[N, T, 2]` (NaN where missing).
 
         Over a cycle the mean of the predators is birth / predation, that of the prey is
-        death / conversion, and the angular frequency is near √(birth·death).
+        death / conversion, and the size of each swing gives `birth` and `death`.
         """
         times, x = np.asarray(times, float), np.asarray(x, float)
         x = x[None] if x.ndim == 2 else x
@@ -109,13 +109,13 @@ class LotkaVolterra(ODEModel):
         if not (x > 0).any(axis=(0, 1)).all():
             raise ValueError("Each species must have a positive count, but one of them has none.")
         levels = np.nanmean(x, axis=(0, 1))
-        frequency = _frequency(times, np.log(x[:1000].clip(levels / 100)))
+        birth, death = _rough_rates(times, x[:1000] / levels)
         scaled = {
-            "birth": _around(frequency, 0.6),
-            "predation": _around(frequency / levels[1], 0.7),
-            "death": _around(frequency, 0.6),
-            "conversion": _around(frequency / levels[0], 0.7),
-            "process_noise": _around(0.05 * levels.min() * np.sqrt(frequency), 1.5),
+            "birth": _around(birth, 0.6),
+            "predation": _around(birth / levels[1], 0.7),
+            "death": _around(death, 0.6),
+            "conversion": _around(death / levels[0], 0.7),
+            "process_noise": _around(0.05 * levels.min() * (birth * death) ** 0.25, 1.5),
         }
         for species, counts, level in zip(SPECIES, np.moveaxis(x, 2, 0), levels):
             first = counts[:, np.isfinite(counts).any(0).argmax()]
@@ -146,11 +146,24 @@ def _around(median: float, spread: float) -> tfd.Distribution:
     return tfd.LogNormal(float(np.log(median)), spread)
 
 
-def _frequency(times: np.ndarray, log_x: np.ndarray) -> float:
-    """The angular frequency with the most power, summed over series and species."""
-    counts = np.isfinite(log_x).sum(1, keepdims=True).clip(1)
-    swings = np.nan_to_num(log_x - np.nansum(log_x, 1, keepdims=True) / counts)
+def _rough_rates(times: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Birth and death, from populations `[N, T, 2]` divided by their means.
+
+    (log prey)' = birth·(1 − predator share) is linear, so at the cycle's angular frequency ω the
+    amplitudes obey ω·|log prey| = birth·|predator share|, and likewise for death. Within one cycle
+    the means are not yet those of the equations, and both rates are put at ω, as for small swings.
+    """
     grid = np.geomspace(np.pi / np.ptp(times), np.pi / np.median(np.diff(times)), 400)
     waves = np.exp(1j * np.outer(times - times[0], grid))
-    power = np.abs(np.swapaxes(swings, 1, 2) @ waves) ** 2
-    return float(grid[power.sum((0, 1)).argmax()])
+
+    def power(values: np.ndarray) -> np.ndarray:
+        counts = np.isfinite(values).sum(1, keepdims=True).clip(1)
+        swings = np.nan_to_num(values - np.nansum(values, 1, keepdims=True) / counts)
+        return np.sum(np.abs(np.swapaxes(swings, 1, 2) @ waves) ** 2, 0) + 1e-12
+
+    smallest = np.min(shares, (0, 1), where=shares > 0, initial=1)
+    of_logs, of_shares = power(np.log(shares.clip(smallest / 2))), power(shares)
+    peak = of_logs.sum(0).argmax()
+    cycles = grid[peak] * np.ptp(times) / (2 * np.pi)
+    ratios = np.sqrt(of_logs[:, peak] / of_shares[::-1, peak]).clip(0.2, 5)
+    return grid[peak] * ratios ** np.clip(2 * (cycles - 1), 0, 1)
