@@ -3,7 +3,8 @@
     python -m benchmarks.calls [GROUP ...]
 
 Each group has a new process. "Cold" is the first call on a small input and "warm" the second;
-"large" follows them. Neural families are timed for one epoch. No input here was tuned to.
+"large" follows them. A command is always cold. Neural families are timed for one epoch. No input
+here was tuned to. The output is a Markdown table.
 """
 
 import argparse
@@ -16,7 +17,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import dim_zoo as dz
 
@@ -47,12 +47,14 @@ def simulator(rng, folder):
     yield "sample_posterior", model.sample_posterior, 1000, 20_000
     yield "sample_locals, 100 draws", lambda n: model.sample_locals(x[:n], 100), 100, 10_000
     yield "evaluate", lambda n: model.evaluate(x[:n], verbose=0), 100, 100_000
+    draws = model.sample_posterior(100)
+    yield "log_ratio, 100 draws", lambda n: model.log_ratio(x[:n], draws), 100, 100_000
     yield from _files(model, folder)
     yield "summary", lambda n: checks.summary(model, n=n), 10_000, 100_000
     yield "predictive_check", lambda n: checks.predictive_check(model, x[:n]), 100, 100_000
     yield "plot_pairs", lambda _: checks.plot_pairs(model).savefig(folder / "p.png"), None, None
     yield "to_arviz", lambda n: checks.to_arviz(model, n=n), 1000, 20_000
-    yield "c2st", lambda n: checks.c2st(*rng.standard_normal((2, n, 2))), 1000, 100_000
+    yield "c2st", lambda n: checks.c2st(*rng.standard_normal((2, n, 2))), 1000, 10_000
 
 
 def ode(rng, folder):
@@ -68,11 +70,14 @@ def vae(rng, folder):
     yield from _generative(model, x, folder)
     yield "encode", lambda n: model.encode(x[:n]), 100, 100_000
     yield "reconstruct", lambda n: model.reconstruct(x[:n]), 100, 100_000
+    yield "interpolate", lambda n: model.interpolate(x[:n], x[-n:]), 100, 10_000
     yield "log_likelihood, 100 samples", lambda n: model.log_likelihood(x[:n], 100), 100, 10_000
 
 
 def gan(rng, folder):
-    yield from _generative(dz.ImplicitPriorGAN(), rng.gamma(2, size=(100_000, 12)), folder)
+    model = dz.ImplicitPriorGAN()
+    yield from _generative(model, rng.gamma(2, size=(100_000, 12)), folder)
+    yield "sample, with rejection", lambda n: model.sample(n, reject=True), 100, 100_000
 
 
 def classifier(rng, folder):
@@ -84,19 +89,33 @@ def classifier(rng, folder):
         1000,
         100_000,
     )
-    yield "predict", lambda n: model.predict(x[:n]), 100, 100_000
+    yield "predict", lambda n: model.predict(x[:n]), 100, 10_000
+    yield "uncertainty", lambda n: model.uncertainty(x[:n]), 100, 10_000
+    yield "sample", lambda n: model.sample(x[:n]), 100, 100_000
     yield from _files(model, folder)
 
 
 def rnn(rng, folder):
     words = [f"{number:o}" for number in rng.integers(8**9, size=100_000)]
-    yield from _generative(dz.ImplicitRNN(), words, folder)
+    model = dz.ImplicitRNN()
+    yield from _generative(model, words, folder)
+    yield "predict", lambda n: model.predict(words[:n]), 100, 10_000
 
 
 def zoo(rng, folder):
     yield "import Keras and TensorFlow", lambda _: dz.ImplicitModel, None, None
     for name in dz.list_pretrained():
         yield f"load {name}", lambda _, name=name: dz.load(name), None, None
+
+
+def files(rng, folder):
+    from dim_zoo.data.series import read_series
+
+    for n in (100, 100_000):
+        rows = [np.arange(n * 10) // 10, np.arange(n * 10) % 10, *rng.poisson(500, (2, n * 10))]
+        header = {"header": "series,time,prey,predator", "comments": ""}
+        np.savetxt(folder / f"{n}.csv", np.transpose(rows), "%d", ",", **header)
+    yield "read_series, of 10 times", lambda n: read_series(folder / f"{n}.csv"), 100, 100_000
 
 
 def commands(rng, folder):
@@ -121,38 +140,43 @@ def _files(model, folder):
     yield "load", lambda _: dz.load(folder / "m.keras"), None, None
 
 
-GROUPS = {f.__name__: f for f in (simulator, ode, vae, gan, classifier, rnn, zoo, commands)}
+GROUPS = {f.__name__: f for f in (simulator, ode, vae, gan, classifier, rnn, zoo, files, commands)}
 
 
-def time_group(group: str) -> list[dict]:
+def time_group(group: str, cold_only: bool) -> None:
     def seconds(call, size):
         start = time.perf_counter()
         call(size)
         return f"{time.perf_counter() - start:.2f}"
 
     with tempfile.TemporaryDirectory() as folder:
-        return [
-            {
-                "group": group,
-                "call": name,
-                "sizes": f"{small:,} / {large:,}" if small else "",
-                "cold": seconds(call, small),
-                "warm": seconds(call, small),
-                "large": seconds(call, large) if large else "",
-            }
-            for name, call, small, large in GROUPS[group](np.random.default_rng(7), Path(folder))
-        ]
+        for name, call, small, large in GROUPS[group](np.random.default_rng(7), Path(folder)):
+            _print_row(
+                group,
+                name,
+                f"{small:,} / {large:,}" if small else "",
+                seconds(call, small),
+                "" if cold_only or group == "commands" else seconds(call, small),
+                "" if cold_only or not large else seconds(call, large),
+            )
+
+
+def _print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
-    groups = parser.parse_args().groups or GROUPS
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for rows in pool.map(time_group, groups):
-            print(pd.DataFrame(rows).to_string(index=False), end="\n\n", flush=True)
+    parser.add_argument("--cold-only", action="store_true", help="make each call once")
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()}")
+    _print_row("Group", "Call", "Small / large", "Cold, s", "Warm, s", "Large, s")
+    _print_row(*["---"] * 6)
+    for group in args.groups or GROUPS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(time_group, group, args.cold_only).result()
 
 
 if __name__ == "__main__":
