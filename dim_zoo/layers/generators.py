@@ -14,18 +14,14 @@ from dim_zoo.layers.bayesian import BayesianConv, BayesianDense, Normal, NormalW
 
 HIDDEN_NOISE = 0.1
 """The standard deviation of the noise that hidden layers are fed."""
-PRIOR_SCALE = 1.2
-LINEAR_PRIOR_SCALE = 1.0
-INITIAL_SCALE = 0.05
 WHITENED_COLUMNS = 256
 """The most columns that are decorrelated for the linear path."""
 RIDGE = 0.03
 EMBEDDING = 24
 
 
-def _dense(inputs: int, units: int, posterior: str, **settings: Any) -> BayesianDense:
-    settings = {"prior_scale": PRIOR_SCALE, "initial_scale": INITIAL_SCALE} | settings
-    layer = BayesianDense(units, None, posterior, **settings)
+def _dense(inputs: int, units: int, posterior: str, scale: float, **settings: Any) -> BayesianDense:
+    layer = BayesianDense(units, None, posterior, scale, **{"initial_scale": 0.05} | settings)
     layer.build((None, inputs))
     return layer
 
@@ -44,8 +40,8 @@ class LabelGenerator(keras.layers.Layer):
         outputs: int,
         widths: Sequence[int],
         posterior: str,
+        prior_scale: float,
         grid: Sequence[int] | None,
-        table: bool,
     ) -> None:
         super().__init__()
         self.convolutions, self.hidden = [], []
@@ -60,20 +56,20 @@ class LabelGenerator(keras.layers.Layer):
                 shape = self.convolutions[-1].compute_output_shape(shape)
             features = math.prod(shape[1:])
         for width in widths:
-            self.hidden.append(_dense(features, width, posterior))
+            self.hidden.append(_dense(features, width, posterior, prior_scale))
             features = width
-        self.last = _dense(features, outputs, posterior)
+        self.last = _dense(features, outputs, posterior, prior_scale)
         self.linear = self.whitening = None
-        if table:
+        if grid is None:
             self.linear = _dense(
                 size,
                 outputs,
                 posterior,
-                prior_scale=LINEAR_PRIOR_SCALE,
+                1.0,
                 kernel_initializer="zeros",
                 learn_prior=True,
             )
-        if table and size <= WHITENED_COLUMNS:
+        if grid is None and size <= WHITENED_COLUMNS:
             self.whitening = self.add_weight((size, size), "identity", trainable=False)
         self.built = True
 
@@ -101,11 +97,13 @@ class LabelGenerator(keras.layers.Layer):
         white = x if self.whitening is None else tf.matmul(x, self.whitening)
         return outputs + self.linear.perturb(white, weight_noise)
 
-    def inherit(self, old: LabelGenerator, sources: np.ndarray) -> None:
+    def inherit(self, old: LabelGenerator, sources: np.ndarray | None) -> None:
         """Take the weights of `old`. Output i was its output `sources[i]`, or is new if −1."""
         for name in ("convolutions", "hidden"):
             for mine, theirs in zip(getattr(self, name), getattr(old, name), strict=True):
                 mine.set_weights(theirs.get_weights())
+        if sources is None:
+            return
         _inherit(self.last, old.last, sources, -1)
         if self.linear is not None:
             _inherit(self.linear, old.linear, sources, -1)
@@ -124,10 +122,8 @@ class SequenceGenerator(keras.layers.Layer):
         self.embedding = NormalWeights(
             (symbols, EMBEDDING), posterior, 1.0, 0.02, keras.initializers.RandomNormal(stddev=1.0)
         )
-        self.gates = _dense(
-            EMBEDDING + width, 4 * width, posterior, prior_scale=2.0, initial_scale=0.02
-        )
-        self.last = _dense(width, 1 + symbols, posterior, prior_scale=4.0)
+        self.gates = _dense(EMBEDDING + width, 4 * width, posterior, 2.0, initial_scale=0.02)
+        self.last = _dense(width, 1 + symbols, posterior, 4.0)
         self.built = True
 
     def draw(self, seeds: Callable[[], tf.Tensor]) -> tuple[Any, Any, Any]:

@@ -31,8 +31,7 @@ BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
 INNER_DRAWS = 4
 """Draws of the hidden noise for each draw of the weights, where the two are told apart."""
-KL = [1.0, 1.0, 0.06]
-STEPS = [1000, 0.01]
+REGRESSION_KL_WEIGHT = 0.5
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -52,7 +51,7 @@ class BayesianGAN(DiscreteModel):
         task: "classification", "regression", or "auto", which goes by `y`.
         width: units in a hidden layer; by default 64 for a small table, and up to 256.
         hidden_layers: how many; by default 2, or 1 after the convolutions that images get.
-        kl_weight: by default the batch's log loss, so that clean labels weaken the prior.
+        kl_weight: by default at most 1, and the smaller the cleaner the labels are.
         temperature: the weight of q's entropy within the KL term; below 1, q is narrower.
             With both at 1, the objective is the paper's.
         seed: fixes the initial weights, the batches and all noise.
@@ -73,7 +72,7 @@ class BayesianGAN(DiscreteModel):
         width: int | None = None,
         hidden_layers: int | None = None,
         kl_weight: float | None = None,
-        temperature: float = 0.25,
+        temperature: float = 0.1,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -99,13 +98,9 @@ class BayesianGAN(DiscreteModel):
         if old:
             self.units.scaling(self.units.flatten(x))
         layout = (old or self._plan_network(rows)) | self._plan_outcome(y) | {"levels": levels}
-        sources = np.zeros(0, int)
-        if old:
-            sources = np.full(self._outcome(layout["classes"], layout["targets"]).size, -1)
-            if old["classes"] and layout["classes"]:
-                places = labels.positions(layout["classes"], old["classes"])
-                sources = np.r_[0, places + (places >= 0)]
-        self.reassemble(sources, **layout)
+        # More rows can pin down a less smooth rule, so they get a wider prior.
+        layout["prior_scale"] = round(1.2 * min(2.0, max(1.0, len(rows) / 1000) ** 0.25), 1)
+        self.reassemble(old and _sources(old, layout), **layout)
         self.units.adapt(rows, getattr(x, "columns", None))
         self.generator.adapt(self._scaled(rows[:: 1 + len(rows) // 50_000]))
         if layout["targets"]:
@@ -117,10 +112,10 @@ class BayesianGAN(DiscreteModel):
                 f"A row may have at most {MAX_FEATURES:,} values on {MAX_RANK} axes, but these "
                 f"have shape {x.shape[1:]}. Make them smaller."
             )
-        grid = is_grid(x.shape[1:])
+        grid = _find_grid(x)
         width = self.width or (128 if grid else 64 if len(x) <= SMALL_TABLE else 256)
         widths = [width] * (self.hidden_layers or (1 if grid else 2))
-        return {"shape": x.shape[1:], "image": is_image(x), "widths": widths}
+        return {"shape": x.shape[1:], "image": is_image(x), "grid": grid, "widths": widths}
 
     def _plan_outcome(self, y: np.ndarray) -> dict[str, Any]:
         if self.task == "classification" or (self.task == "auto" and labels.are_classes(y)):
@@ -132,25 +127,23 @@ class BayesianGAN(DiscreteModel):
             )
         return {"classes": None, "targets": y[0].size}
 
-    @staticmethod
-    def _outcome(classes: list[Any] | None, targets: int) -> ClassOutcome | NumberOutcome:
-        return ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
-
     def build_networks(  # type: ignore[override]
         self,
         shape: list[int],
         image: bool,
+        grid: list[int] | None,
         widths: list[int],
+        prior_scale: float,
         classes: list[Any] | None,
         targets: int,
         levels: dict[str, list[str]],
     ) -> None:
-        size, grid = math.prod(shape), shape if is_grid(tuple(shape)) else None
+        size = math.prod(shape)
         self.units = Units(size, image)
         self.target_units = Units(targets, image=False) if targets else None
-        self.ratio_head = self._outcome(classes, targets)
+        self.ratio_head = ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
         self.generator = LabelGenerator(
-            size, self.ratio_head.size, widths, self.posterior, grid, table=not image
+            size, self.ratio_head.size, widths, self.posterior, prior_scale, grid
         )
 
     def read(self, x: Any, y: Any) -> Arrays:
@@ -174,14 +167,14 @@ class BayesianGAN(DiscreteModel):
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         batch_size = 64 if observations <= SMALL_TABLE else 128
-        steps = max(STEPS[0], 25 * math.sqrt(observations))
+        steps = max(1000, (12 if self.layout["grid"] else 25) * math.sqrt(observations))
         if self.target_units is not None:
             steps *= 2
         return self.epochs_for(steps, observations, batch_size), batch_size
 
     def default_optimizer(self) -> keras.Optimizer:
         small = self.layout and not self.units.image and self.layout["widths"][0] <= 64
-        return FusedAdam(STEPS[1] if small else 0.004, beta_2=0.99)
+        return FusedAdam(0.01 if small else 0.004, beta_2=0.99)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
         outputs = self.generator.generate(batch[0][:HEAD_ROWS], seeds.normal, seeds.normal)
@@ -192,15 +185,19 @@ class BayesianGAN(DiscreteModel):
         outputs = self.generator.generate(x, seeds.normal, seeds.normal)
         log_ratio = self.ratio_head(outputs, y)
         log_loss = -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast
-        if self.target_units is not None:
-            return {"loss": self.tempered_loss(log_ratio, 0.2, training), "log_loss": log_loss}
-        weight = tf.clip_by_value(KL[0] * tf.stop_gradient(tf.abs(log_loss)) ** KL[1], KL[2], 1.0)
-        right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
-        return {
-            "loss": self.tempered_loss(log_ratio, weight, training),
-            "log_loss": log_loss,
-            "accuracy": tf.reduce_mean(tf.cast(right, tf.float32)),
-        }
+        logs = {"log_loss": log_loss}
+        if self.target_units is None:
+            weight = self._kl_weight(tf.stop_gradient(log_loss))
+            right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
+            logs["accuracy"] = tf.reduce_mean(tf.cast(right, tf.float32))
+        else:
+            weight = REGRESSION_KL_WEIGHT
+        return logs | {"loss": self.tempered_loss(log_ratio, weight, training)}
+
+    def _kl_weight(self, log_loss: tf.Tensor) -> tf.Tensor:
+        """As in ridge regression, the less noise there is in the labels, the weaker the prior."""
+        least = tf.minimum(0.2, 200 / tf.cast(self.observations, tf.float32))
+        return tf.clip_by_value(4.5 * tf.square(log_loss), least, 1.0)
 
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: Any = 0, *, draws: int = 64
@@ -291,6 +288,28 @@ class BayesianGAN(DiscreteModel):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"task": self.task, "hidden_layers": self.hidden_layers}
+
+
+def _sources(old: dict[str, Any], new: dict[str, Any]) -> np.ndarray | None:
+    """For each output of the `new` layout, its place in the `old` one or −1; None if all are new."""
+    if old["classes"] and new["classes"]:
+        places = labels.positions(new["classes"], old["classes"])
+        return np.r_[0, places + (places >= 0)]
+    return (
+        np.arange(NumberOutcome(new["targets"]).size) if old["targets"] == new["targets"] else None
+    )
+
+
+def _find_grid(x: np.ndarray) -> tuple[int, ...] | None:
+    """The shape of the images in `x`, also of flattened square ones; None for a table."""
+    if is_grid(x.shape[1:]):
+        return x.shape[1:]
+    side = math.isqrt(x[0].size)
+    if x.shape[1:] != (side**2,) or side < 16 or not is_image(x):
+        return None
+    images = x[:: 1 + len(x) // 1000].reshape(-1, side, side).astype(np.float32)
+    between_images, between_lines = (np.abs(np.diff(images, axis=a)).sum() for a in (0, 1))
+    return (side, side) if between_lines < 0.7 * between_images else None
 
 
 def _antithetic(seeds: Seeds, axes: tuple[int, int], axis: int) -> Normal:

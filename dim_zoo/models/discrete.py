@@ -44,7 +44,7 @@ class DiscreteModel(ImplicitModel):
         self.kl_weight = None if kl_weight is None else _check_positive(kl_weight, "kl_weight")
         self.temperature = _check_positive(temperature, "temperature")
 
-    def reassemble(self, sources: np.ndarray, **layout: Any) -> None:
+    def reassemble(self, sources: np.ndarray | None, **layout: Any) -> None:
         """`assemble`, keeping the head and what `generator.inherit` can of the old weights."""
         old = (self.generator, self.ratio_head) if self.layout else None
         self.assemble(**layout)
@@ -57,7 +57,9 @@ class DiscreteModel(ImplicitModel):
         """−L / N, with the KL term weighted by `kl_weight` if that is set, or else by `weight`."""
         kl = (self.kl_weight or weight) * weight_penalty(self.generator, self.temperature)
         if training:  # or the prior would switch units off before they had found a use
-            kl *= tf.minimum(1.0, tf.cast(self.step, tf.float32) / WARM_UP_STEPS)
+            kl *= tf.minimum(
+                1.0, tf.cast(self.step - self._decay_start, tf.float32) / WARM_UP_STEPS
+            )
         return negative_elbo(log_ratio, kl, tf.cast(self.observations, tf.float32))
 
     def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
