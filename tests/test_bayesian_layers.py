@@ -48,3 +48,19 @@ def test_drawing_activations_and_drawing_weights_give_the_same_law():
 def test_bad_settings_are_refused(kwargs):
     with pytest.raises(ValueError, match="Expected"):
         BayesianDense(2, **kwargs)
+
+
+def test_a_learned_prior_takes_the_scale_of_the_weights():
+    layer = built(posterior="point", learn_prior=True)
+    layer.kernel.mean.assign(np.full((4, 2), 30.0))
+    with tf.GradientTape() as tape:
+        penalty = weight_penalty(layer)
+    variance = (8 * 30.0**2 + 0.5**2) / 9
+    np.testing.assert_allclose(tape.gradient(penalty, layer.kernel.mean), 30 / variance, rtol=1e-5)
+
+
+def test_a_temperature_narrows_the_best_q_by_its_root():
+    layer = built(prior_scale=3.0, initial_scale=0.5)
+    with tf.GradientTape() as tape:
+        penalty = weight_penalty(layer, temperature=0.25)
+    np.testing.assert_allclose(tape.gradient(penalty, layer.kernel.log_scale), 0, atol=1e-6)

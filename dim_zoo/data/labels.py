@@ -99,7 +99,7 @@ def encode(values: np.ndarray, known: Sequence[Any], name: str) -> np.ndarray:
         row = int(np.argmin(codes))
         raise ValueError(
             f"{name} has {values.tolist()[row]!r} at row {row}, which the model has not seen. It "
-            f"knows {list(known[:30])}. Drop that row, or fit a model on data that include it."
+            f"knows {list(known[:30])}. Drop that row, or fit a new model on data with it."
         )
     return codes
 

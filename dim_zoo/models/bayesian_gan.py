@@ -29,8 +29,6 @@ MAX_FEATURES, MAX_TARGETS = 2**18, 256
 SMALL_TABLE = 2500
 BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
-INNER_DRAWS = 4
-"""Draws of the hidden noise for each draw of the weights, where the two are told apart."""
 REGRESSION_KL_WEIGHT = 0.5
 
 
@@ -96,7 +94,7 @@ class BayesianGAN(DiscreteModel):
         rows = as_finite(x)
         Rows((rows, y))  # refuses unequal lengths
         if old:
-            self.units.scaling(self.units.flatten(x))
+            self.units.flatten(x)  # refuses other columns
         layout = (old or self._plan_network(rows)) | self._plan_outcome(y) | {"levels": levels}
         # More rows can pin down a less smooth rule, so they get a wider prior.
         layout["prior_scale"] = round(1.2 * min(2.0, max(1.0, len(rows) / 1000) ** 0.25), 1)
@@ -200,14 +198,14 @@ class BayesianGAN(DiscreteModel):
         return tf.clip_by_value(4.5 * tf.square(log_loss), least, 1.0)
 
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = 0, *, draws: int = 64
+        self, x: Any, batch_size: int | None = None, verbose: Any = 0, *, draws: int = 16
     ) -> np.ndarray:
         """Probabilities `[N, classes]`, or for numeric targets their conditional mean.
 
         They are averaged over `draws` of the weights and hidden noise, the same for every row and
         every call. `verbose` is accepted as in Keras; nothing is printed.
         """
-        parts = self._fixed_outputs(x, draws, 1, batch_size)
+        parts = self._fixed_outputs(x, draws, False, batch_size)
         if self.target_units is None:
             return np.concatenate([self.ratio_head.probabilities(o).mean((0, 1)) for o in parts])
         return self._as_targets([self._moments(outputs)[0].mean((0, 1)) for outputs in parts])
@@ -218,14 +216,14 @@ class BayesianGAN(DiscreteModel):
             raise ValueError("This model has numeric targets. Use `predict` or `sample`.")
         return self.classes[self.predict(x).argmax(1)]
 
-    def uncertainty(self, x: Any, draws: int = 64) -> dict[str, np.ndarray]:
+    def uncertainty(self, x: Any, draws: int = 32) -> dict[str, np.ndarray]:
         """For each row, the `total` uncertainty, and its parts from `weights` and from `noise`.
 
         For classes these are entropies in nats, and `weights` is the mutual information between
         the label and θ. For numeric targets they are variances. More data reduce only `weights`.
         """
         total, noise = [], []
-        for outputs in self._fixed_outputs(x, draws, INNER_DRAWS):
+        for outputs in self._fixed_outputs(x, draws, nested=True):
             if self.target_units is None:
                 given = self.ratio_head.probabilities(outputs).mean(1)
                 total.append(special.entr(given.mean(0)).sum(-1))
@@ -258,18 +256,19 @@ class BayesianGAN(DiscreteModel):
         return tf.constant(self.predict(x), tf.float32)
 
     def _fixed_outputs(
-        self, x: Any, draws: int, inner: int, batch_size: int | None = None
+        self, x: Any, draws: int, nested: bool, batch_size: int | None = None
     ) -> Iterator[tf.Tensor]:
-        """Outputs `[draws of θ, draws of ε, rows, size]`, a batch of rows at a time."""
+        """Outputs `[draws, 1, rows, size]`, a batch of rows at a time.
+
+        If `nested`, the first axis varies θ alone, and the second has two draws of hidden noise.
+        """
         x, pairs = self._features(x), -(-check_count(draws, "draws") // 2)
-        check_size(2 * pairs * inner * BATCH_VALUES // self._batch_size(1), "The draws for one row")
-        size = check_count(batch_size or self._batch_size(2 * pairs * inner), "batch_size")
+        check_size(4 * pairs * BATCH_VALUES // self._batch_size(1), "The draws for one row")
+        size = check_count(batch_size or self._batch_size(2 * pairs * (1 + nested)), "batch_size")
         for start in range(0, len(x), size):
             seeds = Seeds(self.seed, "predict", 0)
-            if self.posterior == "point" and inner > 1:  # there is only one θ
-                weight_noise = noise = _antithetic(seeds, (1, pairs), axis=1)
-            else:
-                weight_noise, noise = (_antithetic(seeds, (pairs, k), axis=0) for k in (1, inner))
+            weight_noise = _antithetic(seeds, pairs, axis=0)
+            noise = _antithetic(seeds, 1, axis=1) if nested else weight_noise
             yield self.generator.generate(x[start : start + size], weight_noise, noise)
 
     def _batch_size(self, draws: int) -> int:
@@ -291,7 +290,7 @@ class BayesianGAN(DiscreteModel):
 
 
 def _sources(old: dict[str, Any], new: dict[str, Any]) -> np.ndarray | None:
-    """For each output of the `new` layout, its place in the `old` one or −1; None if all are new."""
+    """Each `new` output's place among the `old` ones, or −1; None if they share nothing."""
     if old["classes"] and new["classes"]:
         places = labels.positions(new["classes"], old["classes"])
         return np.r_[0, places + (places >= 0)]
@@ -312,11 +311,11 @@ def _find_grid(x: np.ndarray) -> tuple[int, ...] | None:
     return (side, side) if between_lines < 0.7 * between_images else None
 
 
-def _antithetic(seeds: Seeds, axes: tuple[int, int], axis: int) -> Normal:
-    """Noise that all rows share, `[*axes, 1, width]`, followed along `axis` by its mirror image."""
+def _antithetic(seeds: Seeds, pairs: int, axis: int) -> Normal:
+    """Noise that all rows share, `[pairs, 1, 1, width]`, then its negative along `axis`."""
 
     def normal(shape: tf.Tensor) -> tf.Tensor:
-        noise = seeds.normal((*axes, 1, int(shape[-1])))
+        noise = seeds.normal((pairs, 1, 1, int(shape[-1])))
         return tf.concat([noise, -noise], axis)
 
     return normal

@@ -21,8 +21,8 @@ from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
 from dim_zoo.models.outcomes import ClassOutcome
 
 DEFAULT_KL_WEIGHT = 0.1
-WEIGHT_DRAWS = 32
-"""A call to `sample` or `predict` is spread over this many draws of the weights."""
+SAMPLE_DRAWS, PREDICT_DRAWS = 32, 8
+"""How many draws of the weights one call is spread over."""
 BATCH_VALUES = 2**21
 """Steps times strings times the width of the widest layer, in one batch."""
 
@@ -147,7 +147,7 @@ class ImplicitRNN(DiscreteModel):
         n = check_count(n, "n")
         check_size(n * (len(start) + room), "The samples")
         rng, endings = self.draw_generator(seed), []
-        size = min(-(-n // WEIGHT_DRAWS), self._batch_size(len(start)))
+        size = min(-(-n // SAMPLE_DRAWS), self._batch_size(len(start)))
         for done in range(0, n, size):
             previous = start.repeat(min(size, n - done), 1)
             codes = self._compiled_write(previous, room, rng.integers(2**30, dtype=np.int32))
@@ -178,11 +178,11 @@ class ImplicitRNN(DiscreteModel):
         chances = np.zeros((len(codes), 1 + len(self.alphabet)))
         for start in range(0, len(codes), size):
             part, seeds = codes[start : start + size], Seeds(self.seed, "predict", 0)
-            for _ in range(WEIGHT_DRAWS):
+            for _ in range(PREDICT_DRAWS):
                 outputs = self._follow(part, seeds)[0].numpy()
                 last = outputs[(part > 0).sum(1), np.arange(len(part))]
                 chances[start : start + size] += self.ratio_head.probabilities(last)
-        return np.roll(chances, -1, 1) / WEIGHT_DRAWS
+        return np.roll(chances, -1, 1) / PREDICT_DRAWS
 
     def _batch_size(self, steps: int) -> int:
         return max(1, BATCH_VALUES // (steps * max(self.generator.width, self.ratio_head.size)))

@@ -15,8 +15,8 @@ SEED = 0
 def main() -> None:
     x, y = load_digits(return_X_y=True)
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.2, stratify=y, random_state=SEED)
-    model = dz.BayesianGAN(width=128, seed=SEED)
-    model.fit(x, y, epochs=100, verbose=2)
+    model = dz.BayesianGAN(seed=SEED)
+    model.fit(x.reshape(-1, 8, 8), y, verbose=2)
     measured = scores(model.predict(x_test), model.classes, y_test)
     publish(
         model,
@@ -27,9 +27,9 @@ def main() -> None:
         "are on the other 360.",
         seed=SEED,
         scores={f"test_{name}": round(value, 4) for name, value in measured.items()},
-        limits="Rows are 64 counts from 0 to 16, as in scikit-learn. Other images must be brought "
-        "to that size and range. The same writers appear in the training and test rows, so expect "
-        "more errors on other hands.",
+        limits="Takes rows of 64 values or of 8 by 8, with ink high, from 0 to 16 as in "
+        "scikit-learn (or to 1 or 255). The split is by row, not by writer, so expect more errors "
+        "on other hands.",
         pins=[("predict", [x_test[:3]], {}), ("uncertainty", [x_test[:3]], {})],
     )
 

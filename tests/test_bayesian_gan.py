@@ -1,0 +1,195 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+from sklearn.datasets import load_digits
+
+import dim_zoo as dz
+from dim_zoo.data import labels
+
+NAMES = np.array(["ant", "bee", "cat"])
+DIGITS, NUMBERS = load_digits(return_X_y=True)
+
+
+def table(n, seed):
+    """Unscaled columns, one of them text, with labels and their exact probabilities."""
+    rng = np.random.default_rng(seed)
+    u, site = rng.normal(size=(n, 2)), rng.integers(3, size=n)
+    logits = np.c_[2 * u[:, 0], 2 * u[:, 1], 2.0 * (site == 0)]
+    x = {"mass": 1e6 + 1e4 * u[:, 0], "dose": 1e-6 * u[:, 1], "site": np.array(list("pqr"))[site]}
+    y = NAMES[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
+    return pd.DataFrame(x | {"year": 2020}), y, special.softmax(logits, 1)
+
+
+X, Y, _ = table(1500, 0)
+X_NEW, _, EXACT = table(200, 1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = dz.BayesianGAN()
+    model.fit(X, pd.Series(Y), verbose=0)
+    return model
+
+
+def test_probabilities_are_near_the_exact_ones(model):
+    assert model.classes.tolist() == NAMES.tolist()
+    assert np.abs(model.predict(X_NEW) - EXACT).mean() < 0.03
+    assert np.mean(model.predict_classes(X_NEW) == NAMES[EXACT.argmax(1)]) > 0.93
+
+
+def test_probabilities_agree_with_the_generators_frequencies(model):
+    drawn = model.sample(X_NEW[:30], 4000, seed=0)
+    frequencies = (drawn[..., None] == model.classes).mean(0)
+    np.testing.assert_allclose(model.predict(X_NEW[:30]), frequencies, atol=0.04)
+
+
+def test_a_prediction_depends_on_its_row_alone_and_is_never_zero(model):
+    np.testing.assert_allclose(model.predict(X_NEW[7:9]), model.predict(X_NEW)[7:9], atol=1e-5)
+    assert model.predict(X_NEW.assign(mass=1e30)).astype("float32").min() > 0
+
+
+def test_noise_in_the_labels_is_told_from_doubt_about_the_weights(model):
+    parts = model.uncertainty(X_NEW)
+    assert parts["noise"].mean() == pytest.approx(special.entr(EXACT).sum(1).mean(), abs=0.05)
+    np.testing.assert_allclose(parts["noise"] + parts["weights"], parts["total"], atol=1e-9)
+    few = dz.BayesianGAN()
+    few.fit(X[:40], Y[:40], verbose=0)
+    assert few.uncertainty(X_NEW)["weights"].mean() > 4 * parts["weights"].mean() > 0
+
+
+def test_the_generator_learns_nothing_unless_the_head_does():
+    model = dz.BayesianGAN("point", kl_weight=1e-30)
+    model.adapt(X, Y)
+    start, model.head_speed = model.generator.get_weights(), 0.0
+    model.fit(X, Y, epochs=1, verbose=0)
+    for before, after in zip(start, model.generator.get_weights()):
+        np.testing.assert_allclose(after, before, atol=1e-12)
+    assert not model.uncertainty(X_NEW)["weights"].any()
+
+
+def test_numeric_targets_keep_their_modes(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 2000)
+    side = rng.choice([-1, 1], 2000, p=[0.3, 0.7])
+    fitted = dz.BayesianGAN()
+    fitted.fit(x, 100 * side * (2 + x / 2) + rng.normal(0, 15, 2000), verbose=0)
+    fitted.save(tmp_path / "m.keras")
+    model, centres = dz.load(tmp_path / "m.keras"), np.array([150, 250])
+    draws = model.sample([-1, 1], 4000)
+    assert model.classes is None and draws.shape == (4000, 2)
+    np.testing.assert_allclose((draws > 0).mean(0), 0.7, atol=0.05)
+    np.testing.assert_allclose(np.abs(draws).mean(0), centres, atol=5)
+    np.testing.assert_allclose(np.abs(draws).std(0), 15, rtol=0.25)
+    np.testing.assert_allclose(model.predict([-1, 1]), draws.mean(0), atol=12)
+    np.testing.assert_allclose(model.uncertainty([-1, 1])["total"], draws.var(0), rtol=0.08)
+
+
+def test_several_targets_follow_their_inputs():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=500)
+    model = dz.BayesianGAN()
+    model.fit(x, np.c_[x, -3 * x] + rng.normal(0, 0.2, (500, 2)), epochs=40, verbose=0)
+    np.testing.assert_allclose(model.predict([1.0]), [[1, -3]], atol=0.2)
+    assert model.sample([1.0, 2.0, 3.0], 5).shape == (5, 3, 2)
+
+
+def test_flattened_images_are_found_and_convolved():
+    images = np.kron(DIGITS.reshape(-1, 8, 8), np.ones((2, 2))) * (255 / 16)
+    model = dz.BayesianGAN()
+    model.fit(images[:1400].reshape(-1, 256), NUMBERS[:1400], epochs=12, verbose=0)
+    assert model.generator.convolutions
+    stream = tf.data.Dataset.from_tensor_slices(images[1400:] / 255).batch(50)
+    assert np.mean(model.predict_classes(stream) == NUMBERS[1400:]) > 0.88
+
+
+def test_the_checkpoint_learns_new_classes_and_keeps_the_old():
+    model = dz.load("bayesian_gan_digits")
+    mirrored = DIGITS[NUMBERS == 3].reshape(-1, 8, 8)[:, :, ::-1].reshape(-1, 64)
+    x, y = np.r_[DIGITS[NUMBERS > 0], mirrored], np.r_[NUMBERS[NUMBERS > 0], [-3] * len(mirrored)]
+    model.adapt(x, y)
+    assert model.classes.tolist() == [-3, *range(1, 10)]
+    assert np.mean(model.predict_classes(x[y > 0]) == y[y > 0]) > 0.9
+    model.fit(x[::2], y[::2], epochs=10, verbose=0)
+    right = model.predict_classes(x[1::2]) == y[1::2]
+    assert right.mean() > 0.96 and right[y[1::2] == -3].mean() > 0.95
+
+
+def test_data_that_do_not_suit_the_checkpoint_are_named():
+    model = dz.load("bayesian_gan_digits")
+    with pytest.raises(
+        ValueError, match=r"rows of shape \(8, 8\), but these have shape \(28, 28\)"
+    ):
+        model.fit(np.zeros((4, 28, 28)), [0, 1, 0, 1])
+    with pytest.raises(ValueError, match="fitted to pixels"):
+        model.predict(DIGITS[:5] - 8)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (X, ["ant"] * 1500, "two classes, but every label is 'ant'"),
+        (X[:3], ["ant", np.nan, "bee"], "missing or infinite at row 1"),
+        (X[:3], pd.Series(["ant", "bee", None], dtype="category"), "at row 2"),
+        (X[:3], ["ant", " ", "bee"], "at row 1"),
+        (X[:3], [0, 1, np.nan], "at row 2"),
+        (X[:3], ["ant", 1, "bee"], "all text or all numbers"),
+        (X[:3], np.eye(3), "one-hot"),
+        (X[:3], None, "`y` is missing"),
+        (X[:3], [], "one label or target for each row"),
+        (X[:3], [0, 1], "same number of rows"),
+        (X[:2].assign(dose=[0, np.nan]), [0, 1], r"NaN at row 1, column 1 \('dose'\)"),
+        (X[:2].assign(site=["p", None]), [0, 1], "gap at row 1, column 'site'"),
+        (X[:2].assign(site="z"), [0, 1], "'z' at row 0, which the model has not seen"),
+        (X[["dose", "mass", "site", "year"]], Y, "names and the order"),
+        (X.drop(columns="site"), Y, r"lacks \['site'\]"),
+    ],
+)
+def test_bad_data_are_refused_and_nothing_is_lost(model, x, y, message):
+    before = model.predict(X_NEW[:3], draws=2)
+    with pytest.raises(ValueError, match=message):
+        model.fit(x, y)
+    np.testing.assert_array_equal(model.predict(X_NEW[:3], draws=2), before)
+
+
+def test_limits_and_settings_are_checked(model):
+    with pytest.raises(ValueError, match="at most 10,000 classes"):
+        dz.BayesianGAN(task="classification").fit(np.arange(10_001), np.arange(10_001))
+    with pytest.raises(ValueError, match="at most 262,144 values"):
+        dz.BayesianGAN().fit(np.zeros((2, 2**18 + 1)), [0, 1])
+    with pytest.raises(ValueError, match="The samples may hold"):
+        model.sample(X, 10**9)
+    with pytest.raises(ValueError, match="'dog' at row 0, which the model has not seen"):
+        model.evaluate(X[:1], ["dog"])
+    for settings in ({"task": "rank"}, {"kl_weight": 0}, {"temperature": "1"}, {"width": 10**6}):
+        with pytest.raises(ValueError, match=next(iter(settings))):
+            dz.BayesianGAN(**settings)
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        ([0.0, 1.0, 1.0], True),
+        ([True, False], True),
+        (np.repeat(np.arange(300) * 7, 3), True),
+        ([0.5, 1.0], False),
+        (np.random.default_rng(0).integers(50, 350, 400), False),
+    ],
+)
+def test_classes_are_told_from_amounts(y, classes):
+    assert labels.are_classes(labels.as_labels(y)) == classes
+
+
+words = st.text("abé字 1", min_size=1).filter(str.strip)
+
+
+@given(
+    st.one_of(*(st.lists(s, min_size=2) for s in (words, st.integers(-99, 2**60), st.booleans())))
+)
+def test_codes_lead_back_to_their_labels(y):
+    if len(set(y)) > 1:
+        classes = labels.find_classes(array := labels.as_labels(y))
+        assert [classes[code] for code in labels.encode(array, classes, "y")] == y
