@@ -51,7 +51,7 @@ class Budget:
         effort = min(max((self.size * min(self.width, 16)) ** 0.5 / 4, 1), 4)
         if not long:
             return 50 * round(6 * effort**0.5)
-        return 50 * round(24 * effort * (1 if self.calibrated == 1 else 3))
+        return 50 * round(24 * (effort if self.calibrated == 1 else max(1.1 * effort, 2.5)))
 
     def round_rows(self, long: bool, used: int, rounds_left: int, wanted: int | None) -> int:
         """Simulations for a round, after `used` in those before it."""

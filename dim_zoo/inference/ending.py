@@ -39,6 +39,8 @@ class Ending:
         """The posterior of the head's own `likelihood` once corrected; wider on a misfit."""
         steps, prior, rng = [likelihood], self.experiment.prior, self.rng
         if self.budget.calibrated:
+            if verbose:
+                print("Calibration", flush=True)
             bar = keras.utils.Progbar(None, verbose=verbose, unit_name="simulation")
 
             def progress(done: int, total: int) -> None:

@@ -159,7 +159,7 @@ class LocalPosterior:
     def model(self) -> Any:
         model = LocalModel()
         model.assemble(**self.layout)
-        model.set_weights(self.weights)
+        model.set_weights([np.asarray(weight) for weight in self.weights])
         return model
 
     def sample(self, rows: np.ndarray, beta: np.ndarray, rng: np.random.Generator) -> Params:

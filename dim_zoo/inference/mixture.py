@@ -69,10 +69,10 @@ class Mixture:
         both = np.concatenate([self.roots, blur], 2)
         return Mixture(self.weights, self.means, np.linalg.cholesky(both @ both.transpose(0, 2, 1)))
 
-    def covers(self, points: np.ndarray) -> np.ndarray:
+    def covers(self, points: np.ndarray, margin: float = 1.8) -> np.ndarray:
         """Whether each point lies where some component would put one draw in a few hundred."""
         white = self.whiten(points)
-        radius = self.means.shape[1] ** 0.5 + 1.8
+        radius = self.means.shape[1] ** 0.5 + margin
         return np.einsum("cdb,cdb->cb", white, white).min(0) < radius**2
 
 

@@ -9,10 +9,13 @@ import numpy as np
 
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.scaling import Scaling
-from dim_zoo.inference.mixture import Mixture, fit_gaussian
+from dim_zoo.inference.misfit import check_misfit
+from dim_zoo.inference.mixture import Mixture, fit_gaussian, fit_mixture
+from dim_zoo.inference.polynomials import inverse_root
 from dim_zoo.inference.survival import Survival
 
 SIMULATED_BATCH = 256
+CLUSTER = 32
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Round:
     trained_on: int
     used: int
     failed: int
+    cautious: bool = False  # the proposal is held to what one observation says
 
     @property
     def resolution(self) -> float:
@@ -51,6 +55,10 @@ class Simulations:
     def __getitem__(self, index: np.ndarray | slice) -> Simulations:
         return Simulations(*(array[index] for array in vars(self).values()))
 
+    def some_rows(self, rng: np.random.Generator) -> np.ndarray:
+        """Enough of the rows that worked to take units from."""
+        return self.rows[rng.permutation(np.flatnonzero(self.worked))[:8192]]
+
     def __add__(self, other: Simulations) -> Simulations:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Simulations(*map(np.concatenate, pairs))
@@ -70,11 +78,54 @@ class RoundRows(Rows):
         # Whole chunks, even of few simulations: a call costs as much as several steps.
         while True:
             passes = -(-size * SIMULATED_BATCH // len(self))
-            index = np.concatenate([order.permutation(len(self)) for _ in range(passes)])
+            index = np.concatenate([self._shuffled(order) for _ in range(passes)])
             index = index[: len(index) - len(index) % (size * SIMULATED_BATCH)]
             for chunk in index.reshape(-1, size, SIMULATED_BATCH):
                 seen = order.integers(len(self.observed), size=(size, batch_size))
                 yield self.observed[seen], *(array.take(chunk, 0) for array in self.arrays)
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        """Every row once. If there are plenty, those of a cluster stay together."""
+        size = CLUSTER if len(self) >= 2**15 else 1
+        starts = size * rng.permutation(-(-len(self) // size))
+        index = (starts[:, None] + np.arange(size)).ravel()
+        return index[index < len(self)]
+
+
+def clustered(beta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws that cover what `beta` does, in runs of `CLUSTER` that lie close together.
+
+    Draws of a wide prior are too easy to tell apart: only near contrasts teach a fine likelihood.
+    """
+    cluster, centred = np.arange(len(beta)) // CLUSTER, beta - beta.mean(0)
+    sizes = np.exp(rng.uniform(np.log(0.02), 0, (len(beta), 1)))[cluster]
+    return beta.mean(0) + (1 - sizes**2) ** 0.5 * centred[::-1][cluster] + sizes * centred
+
+
+def next_proposal(
+    state: Round, particles: np.ndarray, finest: float, rng: np.random.Generator
+) -> Mixture:
+    """A mixture that covers `particles`, and is no sharper than the round's head can be."""
+    # Particles that press on the region's edge show a direction, and no width.
+    pressed = state.region.covers(particles, margin=1.0).mean() < 0.5
+    finest = 0.8 if pressed else max(finest, state.resolution)
+    return fit_mixture(particles, rng).no_narrower(state.region, finest).with_tails()
+
+
+def is_sharp(
+    beta: np.ndarray,
+    features: np.ndarray,
+    observed: np.ndarray,
+    tempered: float,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether `beta` is as narrow as `tempered` observations allow, and gives data like them."""
+    features = features.astype(np.float64)
+    white = (features - features.mean(0)) @ inverse_root(np.cov(features.T), 1e-10)
+    correlation = np.linalg.norm(fit_gaussian(beta).whiten(beta)[0] @ white / len(beta), 2)
+    gap, n = features.mean(0) - observed, max(int(tempered / 2), 1)
+    misfit = check_misfit(gap, features, n, len(beta), 0, features[:0], rng)
+    return bool(correlation**2 < 1 / (1 + tempered / 5)) and not misfit.rejected
 
 
 def has_settled(region: Mixture, new: Mixture, count: int, rng: np.random.Generator) -> bool:

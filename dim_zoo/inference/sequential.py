@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.random import Generator
 
 from dim_zoo.data.observations import RowShapes, flat_rows
 from dim_zoo.data.rows import Rows
@@ -25,15 +25,27 @@ from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.polynomials import Points
 from dim_zoo.inference.posterior import Likelihood, particle_count
 from dim_zoo.inference.prior import Prior
-from dim_zoo.inference.rounds import SIMULATED_BATCH, Round, RoundRows, Simulations, has_settled
+from dim_zoo.inference.rounds import (
+    SIMULATED_BATCH,
+    Round,
+    RoundRows,
+    Simulations,
+    clustered,
+    has_settled,
+    is_sharp,
+    next_proposal,
+)
 from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.simulation import Simulator
 from dim_zoo.inference.step import Batch, Logs
-from dim_zoo.inference.survival import Survival, fit_survival
+from dim_zoo.inference.survival import fit_survival
 from dim_zoo.inference.workers import seeded_globals
 from dim_zoo.layers.embeddings import Embedding
 
 PUBLISHED_ROUNDS, PUBLISHED_STEPS = 80, 100
+WARM_STEPS = 1000
+CAUTIOUS = 0.7
+"""A coarse head proposes as if from this many observations."""
 
 
 @dataclass
@@ -159,97 +171,154 @@ class SequentialModel(ImplicitModel):
         """One round."""
         experiment, budget = self.experiment(rows)
         rng, before = generator(self.seed, "round", epoch), self.last_round
-        published, fresh = self.method == "published", not self.round.numpy()
-        if fresh and before and not published:  # a pretrained head knows where to look already
-            before = self._propose(before, experiment, budget, rng)
-            if run.automatic and budget.calibrated == 1:  # and calibration needs only its features
-                self.stop_training = True
-                self._record(before)
-                self.tempered.assign(budget.tempered)
-                self.q.move_to(before.proposal.sample(1024, rng))
-                logs = self.test_step(self.scaled(experiment.observed(slice(256))))
-                return {name: float(value) for name, value in logs.items()}
-        self.ledger.pretrained = None
+        if self.method == "published":
+            return self._published_round(experiment, budget, epoch, run, rng)
+        if before and not self.round.numpy():
+            return self._warm_round(before, experiment, budget, run, rng)
         rounds_left = run.epochs - epoch
-        long = published or rounds_left == 1 or bool(before and before.settled)
+        long = rounds_left == 1 or bool(before and before.settled)
         long |= budget.running_out(experiment.used)
-        if run.automatic and not published:
-            rounds_left = max(budget.long_rounds - (before.long_rounds if before else 0), 1)
-        steps = PUBLISHED_STEPS if published else budget.steps(long)
-        count = 4096 if published else None
-        count = budget.round_rows(long, experiment.used, rounds_left, count)
-
+        done = before.long_rounds if before else 0
+        if run.automatic:
+            rounds_left = max(budget.long_rounds - done, 1)
+        count = budget.round_rows(long, experiment.used, rounds_left, None)
         beta, region = self._design(before, max(count, particle_count(self.prior.size)), rng)
         if before and not count:  # the cap is spent, so the head stays where it has simulations
             beta, region = before.region.sample(len(beta), rng), before.region
         simulations = self._simulate(beta[:count], region, experiment, rng)
-        worked = simulations[simulations.worked]
         seen = experiment.observed(rng.permutation(len(rows))[:8192])
-        scaling = self._scaling_for(worked.rows[rng.permutation(len(worked))[:8192]], seen, long)
-        keep = before is not None and scaling is before.scaling
-        keep = keep and (published or self.ratio_head.suits(beta))
+        scaling = self._scaling_for(simulations.some_rows(rng), seen, long)
+        keep = before is not None and scaling is before.scaling and self.ratio_head.suits(beta)
         self.ratio_head.look_at(beta[:8192], rescale=not keep)
-        self.tempered.assign(len(rows) if published else budget.tempered)
-        if not published:
-            if self.q.trainable:
-                self.q.move_to(beta[:2048])
-            steps = min(steps, 100 + len(worked) // 2)
-        run = run.with_steps(steps)
-        if not published:
-            self.start_decay(run.steps)
-        else:
-            self.start_decay(run.steps * run.epochs, done=run.steps * epoch)
-        logs, trust = self._train(scaling(seen), worked, scaling, run)
+        self._aim_q(beta, budget)
+        run = run.with_steps(min(budget.steps(long), 100 + int(simulations.worked.sum()) // 2))
+        self.start_decay(run.steps)
+        logs, state = self._learn(seen, simulations, scaling, region, experiment, run, rng)
 
-        survival = None if published else self._survival(simulations, region, rng)
-        long_rounds = before.long_rounds + long if before else int(long)
-        state = Round(
-            *(scaling, region, survival, region, False, long_rounds, trust, len(worked)),
-            *(experiment.used, experiment.failed),
-        )
-        if not published:
-            state = self._propose(state, experiment, budget, rng)
-            done = state.long_rounds >= budget.long_rounds + (0 if state.settled else 2)
-            self.stop_training |= run.automatic and (long and done or budget.spent(experiment.used))
+        state.cautious = logs["head_loss"] < -2.5 and (before is None or before.cautious)
+        state = self._propose(state, experiment, budget, rng)
+        state.long_rounds = done + long
+        enough = long and state.long_rounds >= budget.long_rounds + (0 if state.settled else 2)
+        self.stop_training |= run.automatic and (enough or budget.spent(experiment.used))
         self._record(state)
         return logs
 
-    def train_on_prior(self, data: Rows, rounds: int, run: Run) -> None:
-        """Train the head on the whole prior; `data` only lend their covariates."""
+    def _warm_round(
+        self, start: Round, experiment: Experiment, budget: Budget, run: Run, rng: Generator
+    ) -> dict[str, float]:
+        """The first round of a pretrained head, which knows where to look already.
+
+        If it is sharp there, calibration needs only its features, and for fewer observations it is
+        tuned gently, in its own units. If not, ordinary rounds go on from its cautious guess.
+        """
+        state = self._propose(start, experiment, budget, rng, finest=0)
+        region, seen = state.proposal, experiment.observed(rng.permutation(len(experiment))[:256])
+        tuned = budget.calibrated < 1 or not run.automatic
+        count = budget.round_rows(False, experiment.used, 1, 96 * WARM_STEPS if tuned else 4096)
+        beta = region.sample(max(count, particle_count(self.prior.size)), rng)
+        simulations = self._simulate(beta[:count], region, experiment, rng)
+        self._aim_q(beta, budget)
+        some = simulations[np.flatnonzero(simulations.worked)[:4096]]
+        simulated, observed = (
+            np.hstack([self.features(rows), start.scaling(rows)[:, 0, :128]])
+            for rows in (some.rows, seen)
+        )
+        sharp = is_sharp(some.beta, simulated, observed.mean(0), budget.tempered, rng)
+        if sharp and tuned:
+            run = run.with_steps(WARM_STEPS)
+            self.ratio_head.look_at(beta, rescale=False)
+            self.start_decay(3 * run.steps, done=2 * run.steps)
+            logs, state = self._learn(
+                seen, simulations, start.scaling, region, experiment, run, rng
+            )
+            state = self._propose(state, experiment, budget, rng)
+            sharp = state.settled
+        else:
+            logs = {k: float(v) for k, v in self.test_step(start.scaling(seen)).items()}
+            ratios = self._held_out_ratios(start.scaling(some.rows[:256]), some.beta[:256])
+            logs["head_loss"] = float(contrastive_loss(ratios))
+            if not sharp:
+                state = self._propose(replace(start, cautious=True), experiment, budget, rng)
+        if tuned or not sharp:
+            self.ledger.pretrained = None
+        self.stop_training |= run.automatic and sharp
+        self._record(replace(state, used=experiment.used, failed=experiment.failed))
+        return logs
+
+    def _published_round(
+        self, experiment: Experiment, budget: Budget, epoch: int, run: Run, rng: Generator
+    ) -> dict[str, float]:
+        """A stretch of the published algorithm, on a buffer of simulations from q."""
+        first, self.ledger.pretrained = not self.round.numpy(), None
+        if first and self.q.trainable:
+            self.q.move_to(self.prior.sample(2048, rng))
+        beta = self.q.sample(4096, rng)[0]
+        if self.posterior == "point":  # the head needs a neighbourhood to learn a slope from
+            beta = beta + 0.1 * rng.standard_normal(beta.shape) @ self.q.root.numpy().T
+        region = _around(beta)
+        count = budget.round_rows(True, experiment.used, run.epochs - epoch, len(beta))
+        simulations = self._simulate(beta[:count], region, experiment, rng)
+        before = self.last_round
+        scaling = before.scaling if before else self._new_scaling(simulations.some_rows(rng))
+        self.ratio_head.look_at(beta, rescale=first)
+        self.tempered.assign(len(experiment))
+        run = run.with_steps(PUBLISHED_STEPS)
+        self.start_decay(run.steps * run.epochs, done=run.steps * epoch)
+        seen = experiment.observed(rng.permutation(len(experiment))[:8192])
+        logs, state = self._learn(seen, simulations, scaling, region, experiment, run, rng)
+        self.stop_training |= run.automatic and budget.spent(experiment.used)
+        self._record(state)
+        return logs
+
+    def _aim_q(self, beta: np.ndarray, budget: Budget) -> None:
+        self.tempered.assign(budget.tempered)
+        if self.q.trainable:
+            self.q.move_to(beta[:2048])
+
+    def _learn(
+        self,
+        observed: np.ndarray,
+        simulations: Simulations,
+        scaling: Scaling,
+        region: Mixture,
+        experiment: Experiment,
+        run: Run,
+        rng: Generator,
+    ) -> tuple[dict[str, float], Round]:
+        """Train on the simulations that worked, and learn from all of them which do."""
+        worked, survival = simulations[simulations.worked], None
+        logs, trust = self._train(scaling(observed), worked, scaling, run)
+        if self.method != "published" and self.failures == "observed":
+            some = simulations[rng.permutation(len(simulations))[:4096]]
+            points = Points(some.beta, self.prior.at(some.beta)[0])
+            survival = fit_survival(points, 1.0 * some.worked, np.ones(len(some)), region)
+        spent = experiment.used, experiment.failed
+        return logs, Round(scaling, region, survival, region, False, 0, trust, len(worked), *spent)
+
+    def train_on_prior(self, data: Rows, rounds: int, run: Run) -> Iterator[float]:
+        """Train the head on the whole prior, and yield its losses; `data` lend their covariates."""
         experiment, budget = self.experiment(data)
         scaling = None
         for i in range(rounds):
             rng = generator(self.seed, "pretrain", i)
             beta, region = self._design(None, run.steps * SIMULATED_BATCH // 2, rng)
-            simulations = self._simulate(beta, region, experiment, rng)
-            worked = simulations[simulations.worked]
+            simulations = self._simulate(clustered(beta, rng), region, experiment, rng)
             if scaling is None:
-                scaling = self._new_scaling(worked.rows[:8192])
+                scaling = self._new_scaling(simulations.some_rows(rng))
                 self.ratio_head.look_at(beta, rescale=True)
-            self.q.move_to(beta[:2048])
+            self._aim_q(beta, budget)
             self.start_decay(run.steps * rounds, done=run.steps * i)
-            run.callbacks.on_epoch_begin(i)
-            logs, trust = self._train(scaling(worked.rows[:1]), worked, scaling, run)
-            run.callbacks.on_epoch_end(i, logs)
-        assert scaling is not None
-        survival = self._survival(simulations, region, rng)
-        self.ledger.pretrained = Round(
-            *(scaling, region, survival, region, False, 0, trust, experiment.used, TRIAL_ROWS, 0)
-        )
+            seen = simulations.rows[:1]
+            logs, state = self._learn(seen, simulations, scaling, region, experiment, run, rng)
+            self.ledger.pretrained = replace(
+                state, trained_on=experiment.used, used=TRIAL_ROWS, failed=0
+            )
+            yield logs["head_loss"]
 
     def _record(self, state: Round) -> None:
         del self.ledger.rounds[int(self.round.numpy()) :]
         self.ledger.rounds.append(state)
         self.round.assign_add(1)
-
-    def _survival(
-        self, simulations: Simulations, region: Mixture, rng: np.random.Generator
-    ) -> Survival | None:
-        if self.failures == "discarded" or simulations.worked.all():
-            return None
-        some = simulations[rng.permutation(len(simulations))[:4096]]
-        points = Points(some.beta, self.prior.at(some.beta)[0])
-        return fit_survival(points, 1.0 * some.worked, np.ones(len(some)), region)
 
     def likelihood(self, state: Round, mean_features: np.ndarray, n: float) -> Likelihood:
         """The head's own log ratio, as if of `n` observations, less what it has not earned."""
@@ -257,36 +326,44 @@ class SequentialModel(ImplicitModel):
         return Likelihood(mean_features, state.region, state.survival, earned)
 
     def _propose(
-        self, state: Round, experiment: Experiment, budget: Budget, rng: np.random.Generator
+        self,
+        state: Round,
+        experiment: Experiment,
+        budget: Budget,
+        rng: Generator,
+        finest: float = 0.04,
     ) -> Round:
+        """The round with its next proposal."""
         seen = experiment.observed(rng.permutation(len(experiment))[:4096])
         mean = self.ratio_head.features(state.scaling(seen)).mean(0, dtype=np.float64)
         count = particle_count(self.prior.size)
-        likelihood = self.likelihood(state, mean, budget.tempered)
-        particles = likelihood.sample(self.prior, self.ratio_head, count, rng)
-        finest = max(0.04, state.resolution)
-        proposal = fit_mixture(particles, rng).no_narrower(state.region, finest).with_tails()
+
+        def proposed(n: float) -> Mixture:
+            likelihood = self.likelihood(state, mean, n)
+            particles = likelihood.sample(self.prior, self.ratio_head, count, rng)
+            return next_proposal(state, particles, finest, rng)
+
+        # While the region is far too wide, the head is coarse, and its error is the same in every
+        # observation. Summing it over several would lose the truth for good.
+        if state.cautious and budget.tempered > CAUTIOUS:
+            proposal = proposed(CAUTIOUS)
+            if not has_settled(state.region, proposal, count, rng):
+                return replace(state, proposal=proposal)
+        proposal = proposed(budget.tempered)
         settled = has_settled(state.region, proposal, count, rng)
-        return dataclasses.replace(state, proposal=proposal, settled=settled)
+        return replace(state, proposal=proposal, settled=settled, cautious=False)
 
     def _design(
-        self, before: Round | None, count: int, rng: np.random.Generator
+        self, before: Round | None, count: int, rng: Generator
     ) -> tuple[np.ndarray, Mixture]:
         """The β to simulate at, and the region that they cover."""
-        if self.method == "published":
-            if before is None and self.q.trainable:
-                self.q.move_to(self.prior.sample(2048, rng))
-            beta = self.q.sample(count, rng)[0]
-            if self.posterior == "point":  # the head needs a neighbourhood to learn a slope from
-                beta = beta + 0.1 * rng.standard_normal(beta.shape) @ self.q.root.numpy().T
-        elif before is None:
+        if before is None:
             beta = self.prior.sample(count, rng)
-        else:
-            return before.proposal.sample(count, rng), before.proposal
-        return beta, fit_mixture(beta[:1024], rng).with_tails(width=1.25)
+            return beta, _around(beta)
+        return before.proposal.sample(count, rng), before.proposal
 
     def _simulate(
-        self, beta: np.ndarray, region: Mixture, experiment: Experiment, rng: np.random.Generator
+        self, beta: np.ndarray, region: Mixture, experiment: Experiment, rng: Generator
     ) -> Simulations:
         """The round's simulations: the new ones, and under a cap the old ones that still serve."""
         kept = self.ledger.kept
@@ -320,8 +397,6 @@ class SequentialModel(ImplicitModel):
     def _scaling_for(self, simulated: np.ndarray, observed: np.ndarray, long: bool) -> Scaling:
         """Units for a round: the last round's while they suit, so that the head keeps its work."""
         before = self.last_round
-        if before and self.method == "published":
-            return before.scaling
         if long and self.shapes.context_size and len(observed) > 20 * observed.shape[1]:
             # Residuals from the data's own regression: a tempered proposal leans to the prior.
             own = self._new_scaling(observed)
@@ -361,6 +436,11 @@ class SequentialModel(ImplicitModel):
             np.geomspace(1, 0.05, 20), key=lambda t: contrastive_loss(best[2] * np.float32(t))
         )
         return logs, float(trust)
+
+
+def _around(beta: np.ndarray) -> Mixture:
+    """The region that these β cover."""
+    return fit_mixture(beta[:1024], generator(0, "region")).with_tails(width=1.25)
 
 
 def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:

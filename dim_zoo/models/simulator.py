@@ -172,14 +172,15 @@ class SimulatorModel(SequentialModel):
         """
         x, y = _in_memory(x, y)
         x, y = (with_mask(x, mask), y) if y is None else (x, with_mask(y, mask))
-        self._verbose = int(kwargs.get("verbose", "auto") in ("auto", 1))
+        verbose = kwargs.get("verbose", args[2] if len(args) > 2 else "auto")
+        self._verbose = 1 if verbose == "auto" else verbose
         return super().fit(x, y, *args, **kwargs)
 
     def pretrain(self, steps: int = 20_000, context: Any = None, verbose: int = 1) -> None:
         """Train the head on the whole prior, without data.
 
-        A later `fit` on 12 observations or more then goes straight to calibration. `context` is
-        a sample of the covariates that data will have.
+        A later `fit` then only tunes it, wherever it is sharp enough for the data. `context` is a
+        sample of the covariates that data will have.
         """
         rounds = -(-check_count(steps, "steps") // 1000)
         params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
@@ -189,13 +190,12 @@ class SimulatorModel(SequentialModel):
         data = (x, None) if context is None else (context, x)
         self.adapt(*data)
         self.prepare_steps()
-        callbacks = keras.callbacks.CallbackList(
-            None, False, verbose != 0, self, verbose=verbose, epochs=rounds, steps=steps // rounds
-        )
-        callbacks.on_train_begin()
         self.stop_training = False
-        run = Run(rounds, 1, steps // rounds, True, callbacks, False, None)
-        self.train_on_prior(self.rows(*data), rounds, run)
+        silent = keras.callbacks.CallbackList(model=self, steps=steps // rounds)
+        run = Run(rounds, 1, steps // rounds, True, silent, False, None)
+        bar = keras.utils.Progbar(rounds, verbose=verbose, stateful_metrics=["head_loss"])
+        for loss in self.train_on_prior(self.rows(*data), rounds, run):
+            bar.add(1, [("head_loss", loss)])
 
     def adapt(self, x: Any, y: Any) -> None:
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
@@ -226,7 +226,8 @@ class SimulatorModel(SequentialModel):
         rng, state = generator(self.seed, "finish"), self.last_round
         assert state is not None
         ending = Ending(self.ratio_head, self.features, experiment, budget, self.failures, rng)
-        likelihood = self.likelihood(state, experiment.observed_mean(self.features), len(rows))
+        n = 1 if state.cautious else len(rows)
+        likelihood = self.likelihood(state, experiment.observed_mean(self.features), n)
         if self.method == "published":
             result = ending.as_published(likelihood, self.q, self.shapes)
         else:
