@@ -16,10 +16,11 @@ from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
 from dim_zoo.data.rows import Arrays, Rows, read_windows
 from dim_zoo.data.scaling import tame
 from dim_zoo.inference.optimizer import FusedAdam
-from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.layers.bayesian import Normal
 from dim_zoo.layers.generators import LabelGenerator
+from dim_zoo.layers.strength import PriorStrength, held_back
 from dim_zoo.layers.units import MAX_RANK, Units, is_grid, is_image
 from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
 from dim_zoo.models.outcomes import ClassOutcome, NumberOutcome
@@ -29,7 +30,9 @@ MAX_FEATURES, MAX_TARGETS = 2**18, 256
 SMALL_TABLE = 2500
 BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
-REGRESSION_KL_WEIGHT = 0.5
+LINEAR_KL_WEIGHT = 0.5
+HOLDING = 0.6
+"""The share of a fit during which some rows are held back, to set the weight of the KL term."""
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -49,7 +52,7 @@ class BayesianGAN(DiscreteModel):
         task: "classification", "regression", or "auto", which goes by `y`.
         width: units in a hidden layer; by default 64 for a small table, and up to 256.
         hidden_layers: how many; by default 2, or 1 after the convolutions that images get.
-        kl_weight: by default at most 1, and the smaller the cleaner the labels are.
+        kl_weight: by default it is set during the fit, so that held-back rows are calibrated.
         temperature: the weight of q's entropy within the KL term; below 1, q is narrower.
             With both at 1, the objective is the paper's.
         seed: fixes the initial weights, the batches and all noise.
@@ -76,6 +79,7 @@ class BayesianGAN(DiscreteModel):
     ) -> None:
         super().__init__(posterior, width, kl_weight, temperature, seed=seed, **kwargs)
         self.task = check_choice(task, "task", TASKS)
+        self.strength = PriorStrength()
         self.hidden_layers = hidden_layers
         if hidden_layers is not None:
             self.hidden_layers = check_count(hidden_layers, "hidden_layers")
@@ -96,9 +100,9 @@ class BayesianGAN(DiscreteModel):
         if old:
             self.units.flatten(x)  # refuses other columns
         layout = (old or self._plan_network(rows)) | self._plan_outcome(y) | {"levels": levels}
-        # More rows can pin down a less smooth rule, so they get a wider prior.
-        layout["prior_scale"] = round(1.2 * min(2.0, max(1.0, len(rows) / 1000) ** 0.25), 1)
+        layout["prior_scale"] = _prior_scale(rows, layout["image"])
         self.reassemble(old and _sources(old, layout), **layout)
+        self.strength.reset()
         self.units.adapt(rows, getattr(x, "columns", None))
         self.generator.adapt(self._scaled(rows[:: 1 + len(rows) // 50_000]))
         if layout["targets"]:
@@ -146,12 +150,14 @@ class BayesianGAN(DiscreteModel):
 
     def read(self, x: Any, y: Any) -> Arrays:
         features, y = self._features(x), labels.as_labels(y)
+        Rows((features, y))
+        held = held_back(len(y), generator(self.seed, "held back"))
         if self.target_units is None:
-            return features, labels.encode(y, self.layout["classes"], "`y`")
+            return features, labels.encode(y, self.layout["classes"], "`y`"), held
         y = as_finite(y, "y").reshape(len(y), -1)
         if y.shape[1] != self.target_units.size:
             raise ValueError(f"`y` must have {self.target_units.size} columns, not {y.shape[1]}.")
-        return features, self.target_units.to_network(y, jitter=True)
+        return features, self.target_units.to_network(y, jitter=True), held
 
     def _features(self, x: Any) -> np.ndarray:
         self.require_fitted()
@@ -179,23 +185,35 @@ class BayesianGAN(DiscreteModel):
         return self.ratio_head.contrast(tf.stop_gradient(outputs), seeds)
 
     def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
-        x, y = batch
+        x, y, held = batch
         outputs = self.generator.generate(x, seeds.normal, seeds.normal)
         log_ratio = self.ratio_head(outputs, y)
-        log_loss = -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast
-        logs = {"log_loss": log_loss}
+        logs = {"log_loss": -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast}
         if self.target_units is None:
-            weight = self._kl_weight(tf.stop_gradient(log_loss))
             right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
             logs["accuracy"] = tf.reduce_mean(tf.cast(right, tf.float32))
-        else:
-            weight = REGRESSION_KL_WEIGHT
-        return logs | {"loss": self.tempered_loss(log_ratio, weight, training)}
+        if training and self.kl_weight is None:
+            progress = (self.step - self._decay_start) / tf.maximum(self._decay_steps, 1)
+            held *= tf.cast(progress < HOLDING, tf.float32)
+            own = self.ratio_head(outputs, self.ratio_head.draw(outputs, seeds))
+            self.strength.observe(own - log_ratio, held, self.row_count())
+            log_ratio *= tf.math.divide_no_nan(1 - held, tf.reduce_mean(1 - held))
+        kl = self._weighted_kl(tf.stop_gradient(logs["log_loss"]))
+        return logs | {"loss": self.objective(log_ratio, kl, training)}
 
-    def _kl_weight(self, log_loss: tf.Tensor) -> tf.Tensor:
-        """As in ridge regression, the less noise there is in the labels, the weaker the prior."""
-        least = tf.minimum(0.2, 200 / tf.cast(self.observations, tf.float32))
-        return tf.clip_by_value(4.5 * tf.square(log_loss), least, 1.0)
+    def _weighted_kl(self, log_loss: tf.Tensor) -> tf.Tensor:
+        if self.kl_weight is not None:
+            return self.kl_weight * self.kl(self.generator)
+        weight = self.strength.weight(self.row_count())
+        if self.target_units is None:  # as in ridge regression, noisier labels get a firmer prior
+            weight = tf.maximum(weight, tf.minimum(6 * tf.square(log_loss), 1.25))
+        kl = weight * self.kl(self.generator)
+        if self.generator.linear is not None:  # its learned prior would collapse under more
+            kl -= tf.nn.relu(weight - LINEAR_KL_WEIGHT) * self.kl(self.generator.linear)
+        return kl
+
+    def after_step(self) -> None:
+        self.strength.update(self.row_count(), self.warm_up())
 
     def predict(
         self, x: Any, batch_size: int | None = None, verbose: Any = 0, *, draws: int = 16
@@ -287,6 +305,12 @@ class BayesianGAN(DiscreteModel):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"task": self.task, "hidden_layers": self.hidden_layers}
+
+
+def _prior_scale(x: np.ndarray, image: bool) -> float:
+    """From 1.2 to 2.4: more rows, or more for each column, can pin down a less smooth rule."""
+    room = max((len(x) / 1000) ** 0.25, (len(x) / x[0].size / 30) ** 0.75)
+    return round(1.2 * (2.0 if image else min(2.0, max(1.0, room))), 1)
 
 
 def _sources(old: dict[str, Any], new: dict[str, Any]) -> np.ndarray | None:

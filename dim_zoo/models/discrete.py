@@ -6,6 +6,7 @@ import math
 from numbers import Real
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -53,14 +54,22 @@ class DiscreteModel(ImplicitModel):
             if type(old[1]) is type(self.ratio_head):
                 self.ratio_head.set_weights(old[1].get_weights())
 
-    def tempered_loss(self, log_ratio: tf.Tensor, weight: Any, training: bool) -> tf.Tensor:
-        """−L / N, with the KL term weighted by `kl_weight` if that is set, or else by `weight`."""
-        kl = (self.kl_weight or weight) * weight_penalty(self.generator, self.temperature)
-        if training:  # or the prior would switch units off before they had found a use
-            kl *= tf.minimum(
-                1.0, tf.cast(self.step - self._decay_start, tf.float32) / WARM_UP_STEPS
-            )
-        return negative_elbo(log_ratio, kl, tf.cast(self.observations, tf.float32))
+    def kl(self, layer: keras.Layer) -> tf.Tensor:
+        """The KL term of the weights in `layer`, at this model's temperature."""
+        return weight_penalty(layer, self.temperature)
+
+    def warm_up(self) -> tf.Tensor:
+        """Rises from 0 to 1, so that the prior switches no unit off before it has found a use."""
+        return tf.minimum(1.0, tf.cast(self.step, tf.float32) / WARM_UP_STEPS)
+
+    def objective(self, log_ratio: tf.Tensor, weighted_kl: tf.Tensor, training: bool) -> tf.Tensor:
+        """−L / N."""
+        share = self.warm_up() if training else 1.0
+        return negative_elbo(log_ratio, share * weighted_kl, self.row_count())
+
+    def row_count(self) -> tf.Tensor:
+        """N, as a real number."""
+        return tf.cast(self.observations, tf.float32)
 
     def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
         """The default epochs that make about this many steps."""

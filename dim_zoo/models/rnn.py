@@ -124,8 +124,9 @@ class ImplicitRNN(DiscreteModel):
         outputs, symbols = self._follow(batch[0], seeds)
         log_ratio = tf.reduce_sum(self.ratio_head(outputs, symbols), 0)
         lengths = tf.math.count_nonzero(symbols >= 0, 0, dtype=tf.float32)
+        kl = (self.kl_weight or DEFAULT_KL_WEIGHT) * self.kl(self.generator)
         return {
-            "loss": self.tempered_loss(log_ratio, DEFAULT_KL_WEIGHT, training),
+            "loss": self.objective(log_ratio, kl, training),
             "log_loss": -tf.reduce_mean(log_ratio + lengths * self.ratio_head.log_contrast),
         }
 
