@@ -31,7 +31,7 @@ class LabelGenerator(keras.layers.Layer):
 
     Images of the shape `grid` first go through convolutions, whose weights are points. A table
     also has a linear path from its decorrelated columns, with a prior scale of its own, so that
-    a nearly linear rule is cheap under the prior.
+    a nearly linear rule is cheap under the prior. That path skips output 0, the size of the noise.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class LabelGenerator(keras.layers.Layer):
         if grid is None:
             self.linear = _dense(
                 size,
-                outputs,
+                outputs - 1,
                 posterior,
                 1.0,
                 kernel_initializer="zeros",
@@ -95,7 +95,8 @@ class LabelGenerator(keras.layers.Layer):
         if self.linear is None:
             return outputs
         white = x if self.whitening is None else tf.matmul(x, self.whitening)
-        return outputs + self.linear.perturb(white, weight_noise)
+        direct = self.linear.perturb(white, weight_noise)
+        return outputs + tf.concat([tf.zeros_like(direct[..., :1]), direct], -1)
 
     def inherit(self, old: LabelGenerator, sources: np.ndarray | None) -> None:
         """Take the weights of `old`. Output i was its output `sources[i]`, or is new if −1."""
@@ -106,7 +107,7 @@ class LabelGenerator(keras.layers.Layer):
             return
         _inherit(self.last, old.last, sources, -1)
         if self.linear is not None:
-            _inherit(self.linear, old.linear, sources, -1)
+            _inherit(self.linear, old.linear, sources[1:] - 1, -1)
 
 
 class SequenceGenerator(keras.layers.Layer):
