@@ -14,6 +14,7 @@ from dim_zoo.inference.mixture import Mixture
 from dim_zoo.inference.prior import Prior
 from dim_zoo.inference.sampler import anneal, resample
 
+MIXTURE = tfd.MixtureSameFamily(tfd.Categorical(probs=[0.3, 0.7]), tfd.Gamma([2.0, 9.0], 1.0))
 seeds = st.integers(0, 2**31)
 
 
@@ -43,7 +44,13 @@ def test_a_plan_never_passes_its_cap(observations, size, cap):
 
 @pytest.mark.parametrize(
     "part",
-    [tfd.Beta(0.5, 2.0), tfd.Gamma(2.0, 1e6), tfd.HalfCauchy(0.0, 5.0), tfd.Uniform(-3.0, 7.0)],
+    [
+        tfd.Beta(0.5, 2.0),
+        tfd.Gamma(2.0, 1e6),
+        tfd.HalfCauchy(0.0, 5.0),
+        tfd.Uniform(-3.0, 7.0),
+        MIXTURE,
+    ],
 )
 def test_the_density_of_beta_is_that_of_the_prior(part):
     prior, grid = Prior({"a": part}), np.linspace(-40, 40, 80_001)[:, None]

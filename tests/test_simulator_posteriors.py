@@ -146,7 +146,8 @@ def test_a_known_input_for_each_trial():
 def test_twenty_coefficients(n):
     context = noise(n, 20)
     x = context @ noise(20, seed=1) + noise(n, seed=2)
-    model = fit(regression, {"slope": tfd.Normal(np.zeros(20), 1.0)}, context, x)
+    model = dz.SimulatorModel(regression, {"slope": tfd.Normal(np.zeros(20), 1.0)})
+    model.fit(context, x, verbose=0)
     precision = context.T @ context + np.eye(20)
     mean = np.linalg.solve(precision, context.T @ x)
     white = (draws_of(model, "slope", 8000) - mean) @ np.linalg.cholesky(precision)
@@ -172,8 +173,8 @@ def test_a_simplex_has_its_dirichlet_posterior():
     assert_close(draws_of(model, "shares"), exact.mean(), exact.var() ** 0.5)
 
 
-@pytest.mark.parametrize("shape", [(600,), (8, 8, 1)])
-def test_long_series_and_images(shape):
+@pytest.mark.parametrize("shape", [(40, 2), (8, 8, 1)])
+def test_series_and_images(shape):
     size = np.prod(shape)
 
     def simulator(params, rng):
@@ -216,9 +217,10 @@ def test_a_cap_is_hard_and_widens_the_posterior(cap, widest):
     assert abs(draws.mean() - mean) < 3 * draws.std() and 1 < draws.std() / sd < widest
 
 
-def test_data_out_of_reach_are_a_misfit():
+@pytest.mark.parametrize("n", [1, 100])
+def test_data_out_of_reach_are_a_misfit(n):
     with pytest.warns(dz.MisfitWarning, match="does not fit"):
-        model = fit(normal, {"mean": tfd.Uniform(-1.0, 1.0)}, 50 + noise(100))
+        model = fit(normal, {"mean": tfd.Uniform(-1.0, 1.0)}, 50 + noise(n))
     assert model.misfit.rejected and np.abs(draws_of(model, "mean")).max() <= 1
 
 

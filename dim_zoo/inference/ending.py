@@ -13,11 +13,12 @@ from dim_zoo.inference.experiment import Experiment
 from dim_zoo.inference.families import Gaussian
 from dim_zoo.inference.head import FactorisedHead
 from dim_zoo.inference.locals import LocalPosterior
-from dim_zoo.inference.misfit import Misfit, check_misfit, spread_with
+from dim_zoo.inference.misfit import REACH, Misfit, check_misfit, spread_with
 from dim_zoo.inference.mixture import fit_mixture
 from dim_zoo.inference.posterior import Likelihood, particle_count
 from dim_zoo.inference.result import Report, Result
-from dim_zoo.inference.walk import POOL, Features, walk, widened
+from dim_zoo.inference.walk import POOL, walk, widened
+from dim_zoo.inference.whitening import Features, bounded
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Ending:
             steps = walk(likelihood, *parts, self.failures == "observed", rng, progress)
             bar.update(bar.target)
         particles = steps[-1].sample(prior, self.head, self.particles, rng)
-        misfit, local = self._check(particles, likelihood, shapes, steps[-1].effective_observations)
+        misfit, local = self._check(particles, shapes, steps[-1].effective_observations)
         final = widened(steps, misfit.excess)
         if final.observations < steps[-1].observations:
             particles = final.sample(prior, self.head, self.particles, rng)
@@ -60,7 +61,7 @@ class Ending:
     def as_published(self, likelihood: Likelihood, q: Gaussian, shapes: RowShapes) -> Result:
         """q as training left it, with the misfit test."""
         particles = q.sample(self.particles, self.rng)[0]
-        checks = self._check(particles, likelihood, shapes, len(self.experiment))
+        checks = self._check(particles, shapes, len(self.experiment))
         return self._result(likelihood, particles, len(self.experiment), *checks)
 
     def _result(
@@ -77,14 +78,14 @@ class Ending:
         return Result(likelihood, particles, guide, report, misfit, local)
 
     def _check(
-        self, particles: np.ndarray, likelihood: Likelihood, shapes: RowShapes, worth: float
+        self, particles: np.ndarray, shapes: RowShapes, worth: float
     ) -> tuple[Misfit, LocalPosterior | None]:
         """Simulate from the posterior, to test the fit and to train q(z | x, β).
 
         Under a short budget, the test asks no more of the posterior than it is `worth`.
         """
         experiment, rng, wanted = self.experiment, self.rng, self.budget.check_rows
-        total, count, pool, local = 0.0, 0, None, None
+        total, count, pool, local = np.zeros(()), 0, None, None
         for start in range(0, wanted, experiment.wave):
             size = min(experiment.wave, wanted - start)
             beta = particles[rng.integers(len(particles), size=size)]
@@ -92,21 +93,23 @@ class Ending:
             if trials.worked.sum() < 4:
                 continue
             rows = trials.rows[trials.worked]
-            features = self.features(rows)
-            total, count = total + features.sum(0, dtype=np.float64), count + len(rows)
             if pool is None:
-                pool = features[:POOL].astype(np.float64)
+                # One half sets the units and the other is resampled, so both it and the data are
+                # new to them.
+                units = bounded(self.features(rows[: 2 * POOL : 2]), REACH)
+                features = experiment.relative(self.features, units)
+                pool = features(rows[1 : 2 * POOL : 2]).astype(np.float64)
                 doubt = pool[:0]
                 if self.budget.short:
-                    doubt = spread_with(beta[trials.worked][:POOL], pool)
+                    doubt = spread_with(beta[trials.worked][1 : 2 * POOL : 2], pool)
                 if z := {name: value[trials.worked] for name, value in trials.locals.items()}:
                     local = LocalPosterior.fit(rows, beta[trials.worked], z, shapes.kinds, rng)
+            total, count = total + features(rows).sum(0, dtype=np.float64), count + len(rows)
         if pool is None:
             raise RuntimeError(
                 "The simulator gives NaN or infinity at nearly every draw of the posterior, so "
                 "it cannot have produced the data. Check the data's units and the prior's range."
             )
         failed = 1 - count / wanted if self.failures == "observed" else 0.0
-        gap = total / count - likelihood.mean_features
         n = max(int(min(len(experiment), worth)), 1) if self.budget.short else len(experiment)
-        return check_misfit(gap, pool, n, count, failed, doubt, rng), local
+        return check_misfit(total / count, pool, n, count, failed, doubt, rng), local

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from dim_zoo.data.observations import flat_rows
 from dim_zoo.data.rows import Rows
 from dim_zoo.inference.prior import Params, Prior
 from dim_zoo.inference.simulation import Simulator
+from dim_zoo.inference.whitening import Features
 
 WAVE_VALUES = 2**22
 """Simulations are made and read in waves of about this many numbers, and then dropped."""
@@ -43,10 +43,15 @@ class Experiment:
         """Some of the observed rows."""
         return flat_rows(self.x[index], None if self.context is None else self.context[index])
 
-    def observed_mean(self, features: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def observed_mean(self, features: Features) -> np.ndarray:
         """The mean of `features` over all the observed rows."""
         waves = (self.observed(slice(i, i + self.wave)) for i in range(0, len(self), self.wave))
         return np.sum([features(rows).sum(0, dtype=np.float64) for rows in waves], 0) / len(self)
+
+    def relative(self, features: Features, units: Features) -> Features:
+        """`features` in `units`, less their mean over the observed rows."""
+        observed = self.observed_mean(lambda rows: units(features(rows))).astype(np.float32)
+        return lambda rows: units(features(rows)) - observed
 
     def run(self, beta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Trials:
         """`repeats` trials in a row at each β."""

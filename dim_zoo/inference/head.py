@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from dim_zoo.inference.mixture import fit_gaussian
 from dim_zoo.inference.sampler import LogDensity
+from dim_zoo.inference.tracing import traced
 from dim_zoo.layers.embeddings import Embedding
 from dim_zoo.layers.gated import Affine, GatedNetwork
 
@@ -36,8 +37,8 @@ class FactorisedHead(keras.Layer):
         self._convert_input_args = False  # β stays float64 until it is centred
         rows = tf.TensorSpec((None, embedding.channels, embedding.shapes.size))
         beta = tf.TensorSpec((None, size), tf.float64)
-        self._features = tf.function(embedding.call, [rows], autograph=False)
-        self._weights_at = tf.function(self.weights_at, [beta], autograph=False)
+        self._features = traced(embedding.call, input_signature=[rows])
+        self._weights_at = traced(self.weights_at, input_signature=[beta])
 
     def look_at(self, beta: np.ndarray, rescale: bool) -> None:
         """Take the proposal that `beta` came from as the reference, and perhaps as the units."""

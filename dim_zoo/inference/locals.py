@@ -26,6 +26,7 @@ from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.prior import Params
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch
+from dim_zoo.inference.tracing import traced
 from dim_zoo.layers.gated import Affine, GatedNetwork
 
 STEPS, BATCH = 2500, 256
@@ -58,7 +59,7 @@ class LocalModel(ImplicitModel):
         self.units = Network(given, 2 * size, gain=0.1)
         self.shape = Network(given + 3 * size, size, gain=0.1)
         self.ratio_head = Network(given + 3 * size, 1, gain=0.1)
-        self.generate = tf.function(self._generate, autograph=False, reduce_retracing=True)
+        self.generate = traced(self._generate, reduce_retracing=True)
 
     def read(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return x, y

@@ -11,6 +11,8 @@ from dim_zoo.inference.mixture import fit_gaussian
 from dim_zoo.inference.polynomials import Basis, Points, inverse_root, orthonormal
 
 LEVEL = 0.01
+REACH = 10
+"""Features are cut at this many times their usual length, so one rare row is no misfit."""
 
 
 class MisfitWarning(UserWarning):
@@ -48,26 +50,20 @@ def check_misfit(
 ) -> Misfit:
     """Test `gap`, the mean features of posterior predictive simulations less those of the data.
 
-    The statistic is the gap's squared length, in units of its noise. Features can be far from
+    Features come whitened, and the statistic is the gap's squared length. They can be far from
     Normal, so its law is found by resampling `pool`, the features of single simulations.
     `failed_share` of the simulations failed, which no observation did. The rows of `doubt` are
     independent ways in which the gap may be off because the posterior is still wide.
     """
-    # One half whitens and the other is resampled: to both it and the data the whitening is new.
-    first, second = pool[::2] - pool.mean(0), pool[1::2] - pool[1::2].mean(0)
     doubt = doubt / (1 / observations + 1 / simulations) ** 0.5
-    covariance = first.T @ first / len(first)
-    typical = np.trace(covariance) / len(covariance)
-    floor = (1e-4 + min(len(covariance) / len(first), 1) ** 3) * typical + 1e-8
-    covariance += doubt.T @ doubt
-    white = inverse_root(covariance + floor * np.eye(len(covariance)), 0)
+    white = inverse_root(np.eye(len(gap)) + doubt.T @ doubt, 0)
     statistic = float(np.sum((gap @ white) ** 2) / (1 / observations + 1 / simulations))
 
-    second, size = (second @ white).astype(np.float32), min(observations, 128)
+    second, size = ((pool - pool.mean(0)) @ white).astype(np.float32), min(observations, 128)
     sums = sum(second[rng.integers(len(second), size=2000)] for _ in range(size))
     gaps = sums / size**0.5 + rng.standard_normal((2000, len(doubt))) @ (doubt @ white)
     # A pool that is small for its features has not seen how far they can stray.
-    null = (1 + (4 * len(white) / len(pool)) ** 2) * np.sum(np.square(gaps), 1) + 1e-3
+    null = (1 + (2 * len(white) / len(pool)) ** 2) * np.sum(np.square(gaps), 1) + 1e-3
     scale = max(null.var() / null.mean() / 2, 1e-3)
     freedom = null.mean() / scale
     p_value = float(max(special.chdtrc(freedom, statistic / scale), np.mean(null >= statistic)))

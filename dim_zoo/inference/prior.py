@@ -12,6 +12,7 @@ import tensorflow_probability as tfp
 
 from dim_zoo.data.checks import as_finite
 from dim_zoo.inference.prior_config import describe, rebuild
+from dim_zoo.inference.tracing import traced
 
 tfd, tfb = tfp.distributions, tfp.bijectors
 Params = dict[str, np.ndarray]
@@ -43,7 +44,7 @@ class Prior:
                 f"{self.size}. Let the simulator draw those that belong to one observation."
             )
         signature = [tf.TensorSpec((None, self.size), tf.float64)]
-        self._evaluate = tf.function(self.evaluate, input_signature=signature, autograph=False)
+        self._evaluate = traced(self.evaluate, input_signature=signature)
 
     def evaluate(self, beta: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
         """The values at β, their log density, and the log Jacobian that makes it a density of β."""
@@ -105,10 +106,7 @@ class _Part:
             )
         config = describe(distribution)
         self.distribution = distribution if config is None else rebuild(config)
-        try:
-            bijector = self.distribution.experimental_default_event_space_bijector()
-        except NotImplementedError:
-            bijector = None
+        bijector = _support(self.distribution)
         if bijector is None or tf.nest.is_nested(distribution.dtype):
             raise ValueError(
                 f"The prior of {name!r} must be one continuous distribution with a known support, "
@@ -157,6 +155,19 @@ class _Part:
         density = tf.cast(self.distribution.log_prob(value), tf.float64)
         density = tf.reduce_sum(density, list(range(1, density.shape.rank)))
         return tf.cast(value, tf.float64), density, jacobian
+
+
+def _support(distribution: Any) -> Any:
+    """A bijector from the real line onto a distribution's support, or None if none is known."""
+    if isinstance(distribution, tfd.Dirichlet):  # TFP's default for it fails from NumPy 2.4
+        return tfb.IteratedSigmoidCentered()
+    if isinstance(distribution, tfd.MixtureSameFamily):
+        shared = _support(distribution.components_distribution)
+        return shared if shared is None or shared.experimental_batch_shape() == [] else None
+    try:
+        return distribution.experimental_default_event_space_bijector()
+    except NotImplementedError:
+        return None
 
 
 def _scale_free(bijector: Any, shape: tuple[int, ...], dtype: tf.DType) -> Any:

@@ -9,10 +9,11 @@ import numpy as np
 
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.scaling import Scaling
-from dim_zoo.inference.misfit import check_misfit
+from dim_zoo.inference.misfit import REACH, check_misfit
 from dim_zoo.inference.mixture import Mixture, fit_gaussian, fit_mixture
 from dim_zoo.inference.polynomials import inverse_root
 from dim_zoo.inference.survival import Survival
+from dim_zoo.inference.whitening import bounded
 
 SIMULATED_BATCH = 256
 CLUSTER = 32
@@ -123,8 +124,10 @@ def is_sharp(
     features = features.astype(np.float64)
     white = (features - features.mean(0)) @ inverse_root(np.cov(features.T), 1e-10)
     correlation = np.linalg.norm(fit_gaussian(beta).whiten(beta)[0] @ white / len(beta), 2)
-    gap, n = features.mean(0) - observed, max(int(tempered / 2), 1)
-    misfit = check_misfit(gap, features, n, len(beta), 0, features[:0], rng)
+    units, n = bounded(features[::2], REACH), max(int(tempered / 2), 1)
+    pool = units(features[1::2])
+    gap = pool.mean(0) - units(observed).mean(0)
+    misfit = check_misfit(gap, pool, n, len(pool), 0, pool[:0], rng)
     return bool(correlation**2 < 1 / (1 + tempered / 5)) and not misfit.rejected
 
 

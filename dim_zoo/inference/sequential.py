@@ -39,6 +39,7 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.simulation import Simulator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.survival import fit_survival
+from dim_zoo.inference.tracing import traced
 from dim_zoo.inference.workers import seeded_globals
 from dim_zoo.layers.embeddings import Embedding
 
@@ -107,9 +108,7 @@ class SequentialModel(ImplicitModel):
         shapes = RowShapes(tuple(x), None if context is None else tuple(context))
         embedding = Embedding(shapes, 2 + masked, self.embedding)
         self.ratio_head = FactorisedHead(embedding, self.prior.size)
-        self._held_out_ratios = tf.function(
-            self.ratio_head.call, reduce_retracing=True, autograph=False
-        )
+        self._held_out_ratios = traced(self.ratio_head.call, reduce_retracing=True)
         self.ledger.pretrained = None
 
     def default_plan(self, observations: int) -> tuple[int, int]:
@@ -223,7 +222,7 @@ class SequentialModel(ImplicitModel):
             np.hstack([self.features(rows), start.scaling(rows)[:, 0, :128]])
             for rows in (some.rows, seen)
         )
-        sharp = is_sharp(some.beta, simulated, observed.mean(0), budget.tempered, rng)
+        sharp = is_sharp(some.beta, simulated, observed, budget.tempered, rng)
         if sharp and tuned:
             run = run.with_steps(WARM_STEPS)
             self.ratio_head.look_at(beta, rescale=False)

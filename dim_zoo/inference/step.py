@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ import tensorflow as tf
 from dim_zoo.data.rows import Arrays
 from dim_zoo.inference.saving import SavedModel
 from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.tracing import traced
 
 Batch = tuple[tf.Tensor, ...]
 Logs = dict[str, tf.Tensor]
@@ -191,9 +191,7 @@ class AlternatingModel(SavedModel):
             return function
         # Without XLA one trace can serve every shape; a test batch is too brief to repay XLA.
         xla = self.jit_compile and not reduce_retracing
-        # TensorFlow warns of retracing by a function's code, which all models share.
-        function = functools.partial(function)
-        return tf.function(function, jit_compile=xla, reduce_retracing=not xla, autograph=False)
+        return traced(function, jit_compile=xla, reduce_retracing=not xla)
 
     def _variable_groups(self) -> tuple[list[keras.Variable], list[keras.Variable]]:
         head = self.ratio_head.trainable_variables

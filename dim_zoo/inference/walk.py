@@ -12,11 +12,10 @@ from dim_zoo.inference.calibration import Stage, calibrate
 from dim_zoo.inference.experiment import Experiment
 from dim_zoo.inference.head import FactorisedHead
 from dim_zoo.inference.mixture import fit_mixture
-from dim_zoo.inference.polynomials import Points, inverse_root
+from dim_zoo.inference.polynomials import Points
 from dim_zoo.inference.posterior import Likelihood, particle_count
 from dim_zoo.inference.survival import fit_survival
-
-Features = Callable[[np.ndarray], np.ndarray]
+from dim_zoo.inference.whitening import Features, bounded
 
 POOL = 16_384
 
@@ -56,7 +55,10 @@ def walk(
         if i == 0:
             pilot = experiment.run(design, rng, max(min(repeats // 8, 4096 // len(design)), 1))
             repeats -= len(pilot.rows) // len(design)
-            features = _bounded(features, pilot.rows[pilot.worked], head, design, rows, experiment)
+            sample, kept = features(pilot.rows[pilot.worked]), None
+            if rows < 100 * sample.shape[1]:  # too few to sift every feature: trust the head's
+                kept = head.leading(sample, design, max(prior.size, rows // 300))
+            features = experiment.relative(features, bounded(sample, 2, kept))
         stage = _simulate_stage(
             n,
             points,
@@ -99,43 +101,6 @@ def walk(
         )
         steps.append(current)
     return steps
-
-
-def _bounded(
-    features: Features,
-    pilot: np.ndarray,
-    head: FactorisedHead,
-    design: np.ndarray,
-    rows: int,
-    experiment: Experiment,
-) -> Features:
-    """`features`, whitened, with outliers pulled in, and relative to their mean over the data.
-
-    A network's features can be huge where it has seldom been trained, and a few such rows would
-    swamp every mean and covariance. If `rows` simulations a stage are too few to sift them all,
-    only the combinations that the head itself leans on most are kept.
-    """
-    sample = features(pilot).astype(np.float64)
-    kept = np.eye(sample.shape[1])
-    if rows < 100 * len(kept):
-        kept = head.leading(sample, design, max(design.shape[1], rows // 300))
-    whole, sample = sample.mean(0), sample @ kept
-    covariance = np.atleast_2d(np.cov(sample.T))
-    sizes = np.diag(covariance)
-    floor = (1e-4 + (len(sizes) / len(sample)) ** 3) * (sizes + 1e-2 * sizes.mean()) + 1e-12
-    white = inverse_root(covariance + np.diag(floor), 0)
-    limit = 4 * max(np.trace(white.T @ covariance @ white), 4)
-    centre, white = whole.astype(np.float32), (kept @ white).astype(np.float32)
-
-    def pulled_in(rows: np.ndarray) -> np.ndarray:
-        z = (features(rows) - centre) @ white
-        z *= np.sqrt(limit / np.maximum(np.einsum("bk,bk->b", z, z), limit), dtype=np.float32)[
-            :, None
-        ]
-        return z
-
-    observed = experiment.observed_mean(pulled_in).astype(np.float32)
-    return lambda rows: pulled_in(rows) - observed
 
 
 def widened(steps: list[Likelihood], factor: float) -> Likelihood:
