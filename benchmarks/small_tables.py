@@ -21,12 +21,19 @@ def _diabetes() -> tuple[np.ndarray, np.ndarray]:
     return x, np.digitize(progress, np.quantile(progress, [1 / 3, 2 / 3]))
 
 
+def _noisy_linear() -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 30))
+    return x, rng.logistic(size=500) < 2 * x[:, :3].sum(1)
+
+
 TABLES = {
     "iris": lambda: datasets.load_iris(return_X_y=True),
     "wine": lambda: datasets.load_wine(return_X_y=True),
     "breast_cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
     "digits": lambda: datasets.load_digits(return_X_y=True),
     "moons": lambda: datasets.make_moons(600, noise=0.25, random_state=0),
+    "noisy_linear": _noisy_linear,
     # The defaults were chosen without these three.
     "diabetes": _diabetes,
     "shells": lambda: datasets.make_gaussian_quantiles(n_samples=900, n_features=5, random_state=0),

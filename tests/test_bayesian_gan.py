@@ -61,6 +61,16 @@ def test_noise_in_the_labels_is_told_from_doubt_about_the_weights(model):
     assert few.uncertainty(X_NEW)["weights"].mean() > 4 * parts["weights"].mean() > 0
 
 
+def test_noisy_labels_on_many_columns_are_not_learned_by_heart():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2300, 30))
+    exact = special.expit(2 * x[:, :3].sum(1))
+    model = dz.BayesianGAN()
+    model.fit(x[:300], rng.random(300) < exact[:300], verbose=0)
+    divergence = special.rel_entr(np.c_[1 - exact, exact][300:], model.predict(x[300:])).sum(1)
+    assert divergence.mean() < 0.12  # three times this if the prior follows the training loss
+
+
 def test_the_generator_learns_nothing_unless_the_head_does():
     model = dz.BayesianGAN("point", kl_weight=1e-30)
     model.adapt(X, Y)

@@ -21,7 +21,8 @@ EMBEDDING = 24
 
 
 def _dense(inputs: int, units: int, posterior: str, scale: float, **settings: Any) -> BayesianDense:
-    layer = BayesianDense(units, None, posterior, scale, **{"initial_scale": 0.05} | settings)
+    settings.setdefault("initial_scale", 0.05)
+    layer = BayesianDense(units, None, posterior, scale, **settings)
     layer.build((None, inputs))
     return layer
 
@@ -44,11 +45,12 @@ class LabelGenerator(keras.layers.Layer):
         grid: Sequence[int] | None,
     ) -> None:
         super().__init__()
-        self.convolutions, self.hidden = [], []
+        self.convolutions: list[BayesianConv] = []
+        self.hidden: list[BayesianDense] = []
         self.image_shape = None if grid is None else (*grid[:2], math.prod(grid[2:]))
         features = size
         if self.image_shape:
-            shape = (None, *self.image_shape)
+            shape = (1, *self.image_shape)
             while not self.convolutions or max(shape[1:3]) > 8:
                 filters = min(64, 16 * 2 ** len(self.convolutions))
                 self.convolutions.append(BayesianConv(filters, "relu", "point", 4.0))

@@ -99,7 +99,8 @@ class BayesianGAN(DiscreteModel):
         Rows((rows, y))  # refuses unequal lengths
         if old:
             self.units.flatten(x)  # refuses other columns
-        layout = (old or self._plan_network(rows)) | self._plan_outcome(y) | {"levels": levels}
+        layout = (old or self._plan_network(rows)) | self._plan_outcome(y)
+        layout["levels"] = levels
         layout["prior_scale"] = _prior_scale(rows, layout["image"])
         self.reassemble(old and _sources(old, layout), **layout)
         self.strength.reset()
@@ -142,7 +143,7 @@ class BayesianGAN(DiscreteModel):
     ) -> None:
         size = math.prod(shape)
         self.units = Units(size, image)
-        self.target_units = Units(targets, image=False) if targets else None
+        self.target_units: Any = Units(targets, image=False) if targets else None
         self.ratio_head = ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
         self.generator = LabelGenerator(
             size, self.ratio_head.size, widths, self.posterior, prior_scale, grid
@@ -150,7 +151,6 @@ class BayesianGAN(DiscreteModel):
 
     def read(self, x: Any, y: Any) -> Arrays:
         features, y = self._features(x), labels.as_labels(y)
-        Rows((features, y))
         held = held_back(len(y), generator(self.seed, "held back"))
         if self.target_units is None:
             return features, labels.encode(y, self.layout["classes"], "`y`"), held
