@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import keras
 import numpy as np
 
@@ -57,10 +59,11 @@ def speed() -> None:
 def four_images() -> None:
     """Four 2 by 2 images with one pixel lit, two latent dimensions; the ceiling is -1.386."""
     images = np.eye(4).reshape(4, 2, 2)
-    for name, settings in VARIANTS.items():
-        if "epochs" not in settings:
-            model = fitted(np.tile(images, (250, 1, 1)), None, latent_dim=2, **settings)
-            print(f"{name:32} {model.log_likelihood(images, 50_000).mean():.3f}")
+    x = np.tile(images, (250, 1, 1))
+    for draws, implicit in itertools.product((None, 1), (True, False)):
+        model = fitted(x, None, latent_dim=2, importance_samples=draws, implicit=implicit)
+        score = model.log_likelihood(images, 50_000).mean()
+        print(f"importance_samples={draws}, implicit={implicit}: {score:.3f}")
 
 
 def transfer() -> None:

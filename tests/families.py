@@ -75,14 +75,14 @@ FAMILIES = {
         },
     ),
     "classifier": Family(
-        lambda **k: dz.BayesianGAN(**k),
+        lambda **k: dz.BayesianGAN(width=8, hidden_layers=1, **k),
         (COUNTS, LABELS),
         (COUNTS + 1000, np.where(COUNTS > 20, "high", "low")),
         lambda model: list(model.classes) == ["high", "low"],
         {"predict": lambda m: m.predict(COUNTS[:3])},
     ),
     "rnn": Family(
-        lambda **k: dz.ImplicitRNN(**k),
+        lambda **k: dz.ImplicitRNN(width=8, **k),
         (WORDS,),
         ([word.upper() for word in WORDS],),
         lambda model: set("".join(model.sample(50))) == {"A", "B"},

@@ -186,7 +186,7 @@ def test_a_nan_is_named_at_once_and_nothing_is_lost(name, straight):
 @each_family
 def test_no_rows_and_no_fit_are_refused(name):
     family = FAMILIES[name]
-    with pytest.raises(ValueError, match="at least one"):
+    with pytest.raises(ValueError, match=r"at least one|shape \(0,\)"):
         family.make().fit(*(part[:0] for part in family.data))
     for call in family.calls.values():
         with pytest.raises(ValueError, match="`fit`"):

@@ -27,13 +27,13 @@ CASES = {
     "vae": (lambda: dz.DeepImplicitVAE(width=32), (TABLE,), 30, correlation),
     "gan": (lambda: dz.ImplicitPriorGAN(width=32, cells=1), (TABLE,), 50, correlation),
     "classifier": (
-        lambda: dz.BayesianGAN(),
+        lambda: dz.BayesianGAN(width=16, hidden_layers=1),
         (TABLE, LABELS),
         15,
         lambda model: np.mean(np.array(model.classes)[model.predict(TABLE).argmax(1)] == LABELS),
     ),
     "rnn": (
-        lambda: dz.ImplicitRNN(),
+        lambda: dz.ImplicitRNN(width=16),
         (WORDS,),
         20,
         lambda model: np.mean([word in WORDS for word in model.sample(300)]),

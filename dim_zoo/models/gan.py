@@ -22,8 +22,8 @@ from dim_zoo.models.latent import MAX_UNITS, DeepLatentModel, check_range, epoch
 DEFAULT_CELLS = 128
 INSTANCE_NOISE = 0.35
 """The width of uniform noise on all that the head reads, so that the two laws overlap."""
-PILOT_DRAWS, SURE_SHARE = 2000, 0.1
-"""Rejection always accepts a sample that would be in this top share of so many draws."""
+CANDIDATES = 16
+"""Draws of which rejection keeps one."""
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -238,30 +238,22 @@ class ImplicitPriorGAN(DeepLatentModel):
     def sample(self, n: int, seed: int | None = None, reject: bool = False) -> np.ndarray:
         """`n` new rows in the units and shape of the data.
 
-        With `reject`, each draw is kept with a chance in proportion to q(x) / p(x), as the head
-        estimates it. That takes up to ten times as many draws.
+        With `reject`, each row is one of 16 draws from a cell, chosen with a chance in proportion
+        to q(x) / p(x) as the head estimates it. The cells keep their shares.
         """
-        n = self.check_sample_count(n)
+        n, count = self.check_sample_count(n), CANDIDATES if reject else 1
         seed, counter = self.next_draw(seed)
         rng, seeds = generator(seed, "draws", counter), Seeds(seed, "draws", counter)
 
-        def draw(cell: np.ndarray, bar: float | None = None) -> np.ndarray:
-            drawn = self._draw(cell, seeds)
-            x = self._to_user(*drawn[:2])
-            if bar is None:
-                return x
-            chance = tf.exp(bar - self._log_ratio(drawn, seeds)).numpy()
-            return x[~(rng.random(len(x)) > chance)]
+        def draw(cell: np.ndarray) -> np.ndarray:
+            drawn = self._draw(cell.repeat(count), seeds)
+            if reject:
+                log_ratio = self._log_ratio(drawn, seeds).numpy().reshape(-1, count)
+                chosen = np.argmax(rng.gumbel(size=log_ratio.shape) - log_ratio, 1)
+                drawn = [tf.gather(part, chosen + count * np.arange(len(cell))) for part in drawn]
+            return self._to_user(*drawn[:2])
 
-        if not reject:
-            return self.in_batches(draw, self.partition.sample(n, rng))
-        pilot = self._draw(self.partition.sample(PILOT_DRAWS, rng), seeds)
-        bar = float(np.quantile(self._log_ratio(pilot, seeds), SURE_SHARE))
-        kept: list[np.ndarray] = []
-        while (missing := n - sum(map(len, kept))) > 0:
-            cells = self.partition.sample(2 * missing + 64, rng)
-            kept.append(self.in_batches(lambda cell: draw(cell, bar), cells))
-        return np.concatenate(kept)[:n]
+        return self.in_batches(draw, self.partition.sample(n, rng), copies=count)
 
     def encode(self, x: Any) -> np.ndarray:
         """The mean of q(z | x) for each row, `[N, latent_dim]`."""

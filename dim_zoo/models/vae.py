@@ -19,7 +19,7 @@ from dim_zoo.layers import networks
 from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
 from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
 from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
-from dim_zoo.layers.units import is_image, white_level
+from dim_zoo.layers.units import REAL, is_image, white_level
 from dim_zoo.models.latent import DeepLatentModel, epochs_for, optional_size
 
 HEAD_ROWS = 32
@@ -169,7 +169,9 @@ class DeepImplicitVAE(DeepLatentModel):
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         steps = min(max(observations // 6, 2000), 20_000)
-        return min(epochs_for(steps, observations, 128), 500), 128
+        # A density overfits a small table sooner than a probability does.
+        most = 200 if not self.units.image and REAL in self.units.kind.numpy() else 500
+        return min(epochs_for(steps, observations, 128), most), 128
 
     def default_optimizer(self) -> keras.Optimizer:
         return FusedAdam(3e-3, beta_2=0.99)
