@@ -18,7 +18,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--pretrained", action="store_true", help="start from the checkpoint")
     args = parser.parse_args()
     pelts = pd.read_csv(args.data / "lynx_hare/pelts.csv")
     stan = pd.read_csv(args.data / "lynx_hare/reference_draws.csv")
@@ -27,8 +26,7 @@ def main() -> None:
     rows = {}
     for seed in args.seeds:
         start = time.process_time()
-        model = dz.load("lotka_volterra") if args.pretrained else dz.LotkaVolterra(seed=seed)
-        model.seed = seed
+        model = dz.LotkaVolterra(seed=seed)
         model.fit(pelts[["hare", "lynx"]], verbose=0)
         draws = model.sample_posterior(len(stan))
         rows[f"seed {seed}"] = {

@@ -12,12 +12,31 @@ import time
 import numpy as np
 import pandas as pd
 from scipy import special, stats
+from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
 from benchmarks.problems import score
 from dim_zoo.dynamics import equations
 
-FRESH = {"lotka_volterra": dz.LotkaVolterra, "sir": dz.SIR}
+
+def ten_year_cycles(**options):
+    """The design of `lotka_volterra`: the default's, with a prior that one head can cover."""
+    medians_and_spreads = {
+        ("birth", "death"): (0.65, 0.25),
+        ("predation", "conversion"): (0.025, 0.35),
+        ("prey_0",): (30, 0.5),
+        ("predator_0",): (10, 0.5),
+        ("prey_noise", "predator_noise"): (0.25, 0.35),
+    }
+    prior = {
+        name: tfd.LogNormal(float(np.log(median)), spread)
+        for names, (median, spread) in medians_and_spreads.items()
+        for name in names
+    }
+    return dz.LotkaVolterra(prior=prior, **options)
+
+
+FRESH = {"lotka_volterra": ten_year_cycles, "sir": dz.SIR}
 
 
 def log_likelihood(model):
@@ -64,9 +83,9 @@ def exact_posterior(model, likelihood, x, truth, rng):
 
 
 def compare(name, sizes, seeds, builders):
-    """A row for each data size, seed and way of building the model."""
+    """Yield the result for each data size, seed and way of building the model."""
     source = FRESH[name]()
-    likelihood, rows = log_likelihood(source), {}
+    likelihood = log_likelihood(source)
     for size in sizes:
         for seed in seeds:
             truth = source.sample_prior(1, seed=seed)
@@ -77,13 +96,14 @@ def compare(name, sizes, seeds, builders):
                 model = build()
                 model.fit(x, verbose=0)
                 draws = np.log(np.stack(list(model.sample_posterior(2000).values()), 1))
-                rows[name, size, way, seed] = {
-                    "CPU s": time.process_time() - start,
+                yield {
+                    "N": size,
+                    "way": way,
+                    "CPU s": round(time.process_time() - start, 1),
                     "simulations": model.report.simulations,
-                    **score(draws, exact),
+                    **{key: round(value, 2) for key, value in score(draws, exact).items()},
                     "misfit": model.misfit.rejected,
                 }
-    return pd.DataFrame.from_dict(rows, orient="index").sort_index()
 
 
 def main() -> None:
@@ -94,9 +114,11 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.models:
         builders = {"pretrained": lambda name=name: dz.load(name), "fresh": FRESH[name]}
-        table = compare(name, args.sizes, args.seeds, builders)
-        print(table.round(2).to_string(), "\nMedians:", sep="\n")
-        print(table.groupby(level=[0, 1, 2]).median().round(2).to_string(), flush=True)
+        rows = []
+        for row in compare(name, args.sizes, args.seeds, builders):
+            print(name, row, flush=True)
+            rows.append(row)
+        print(pd.DataFrame(rows).groupby(["N", "way"]).median().to_string(), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 import dim_zoo as dz
 from benchmarks.pretraining import FRESH, compare
 from pretrained.publish import publish
@@ -16,15 +18,16 @@ def train(name: str, steps: int, description: str, limits: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
         model.save(path, include_optimizer=False)
-        table = compare(name, [100], [1, 2, 3], {"pretrained": lambda: dz.load(path)})
-    median = table[["offset", "narrowest", "widest"]].median().round(2)
+        table = pd.DataFrame(compare(name, [100], [1, 2, 3], {"saved": lambda: dz.load(path)}))
+    print(table.to_string())
+    median = table[["offset", "narrowest", "widest"]].median()
 
     params = model.sample_prior(3, seed=1)
     publish(
         model,
         name,
         description=description,
-        data=f"Simulations from the default prior of dz.{type(model).__name__}, {steps:,} steps.",
+        data=f"Simulations from its own prior, for {steps:,} steps.",
         seed=SEED,
         scores={
             f"{key} against the exact posterior, 100 series, median of 3": value
