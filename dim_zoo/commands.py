@@ -91,13 +91,18 @@ def saved_model_job(args: Namespace) -> Job:
 def _series_job(model: Any, args: Namespace) -> Job:
     """The file's series on the model's own times, masked where it has none."""
     table, design = _read_series(args, model.measured), model.times
-    gaps = np.abs((table.times - table.times[0])[:, None] - (design - design[0]))
-    if (stray := gaps.min(1) > 1e-4 * np.ptp(design)).any():
+    for shift in (0, table.times[0] - design[0]):
+        gaps = np.abs(table.times[:, None] - shift - design)
+        if not (stray := gaps.min(1) > 1e-4 * np.ptp(design)).any():
+            break
+    else:
         raise ValueError(
             f"{args.model} is for series at the times {np.array2string(design, threshold=6)} from "
             f"any origin, but {args.file} has the time {table.times[stray][0]:g}. "
             "Build a model for your own times: for predators and prey, leave out --model."
         )
+    if shift:
+        print(f"The file's time {table.times[0]:g} is taken as the model's time {design[0]:g}.")
     x = np.full((len(table.x), len(design), len(model.measured)), np.nan)
     x[:, gaps.argmin(1)] = table.x
     return Job(model, (x,), {"mask": dataclasses.replace(table, x=x).mask})
