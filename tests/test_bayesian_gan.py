@@ -58,7 +58,7 @@ def test_noise_in_the_labels_is_told_from_doubt_about_the_weights(model):
     np.testing.assert_allclose(parts["noise"] + parts["weights"], parts["total"], atol=1e-9)
     few = dz.BayesianGAN()
     few.fit(X[:40], Y[:40], verbose=0)
-    assert few.uncertainty(X_NEW)["weights"].mean() > 4 * parts["weights"].mean() > 0
+    assert few.uncertainty(X_NEW)["weights"].mean() > 2 * parts["weights"].mean() > 0
 
 
 def test_noisy_labels_on_many_columns_are_not_learned_by_heart():

@@ -223,6 +223,7 @@ class BayesianGAN(DiscreteModel):
         They are averaged over `draws` of the weights and hidden noise, the same for every row and
         every call. `verbose` is accepted as in Keras; nothing is printed.
         """
+        self.require_fitted()
         parts = self._fixed_outputs(x, draws, False, batch_size)
         if self.target_units is None:
             return np.concatenate([self.ratio_head.probabilities(o).mean((0, 1)) for o in parts])
