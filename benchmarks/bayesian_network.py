@@ -22,6 +22,9 @@ class Softmax(keras.layers.Layer):
     def call(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return pick(tf.nn.log_softmax(outputs[..., 1:]), y)
 
+    def draw(self, outputs: tf.Tensor, seeds) -> tf.Tensor:
+        return tf.random.stateless_categorical(outputs[:, 1:], 1, seeds(), tf.int32)[:, 0]
+
     def probabilities(self, outputs: tf.Tensor) -> np.ndarray:
         return tf.nn.softmax(outputs[..., 1:]).numpy().astype(np.float64)
 

@@ -63,11 +63,11 @@ def scores(probabilities: np.ndarray, classes: np.ndarray, y: np.ndarray) -> dic
     }
 
 
-def measure(model, x, x_test, y, y_test) -> dict[str, float]:
+def measure(model, x, x_test, y, y_test, epochs: int | None = None) -> dict[str, float]:
     """Fit and score one of our models, or one of scikit-learn's on standardised columns."""
     start = time.perf_counter()
     if isinstance(model, dz.BayesianGAN):
-        model.fit(x, y, verbose=0)
+        model.fit(x, y, epochs=epochs, verbose=0)
         classes, predict = model.classes, model.predict
     else:
         x, x_test = (pd.get_dummies(pd.DataFrame(part), drop_first=True) for part in (x, x_test))
@@ -91,13 +91,15 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--models", nargs="+", choices=makers, default=list(makers))
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--epochs", type=int, help="fewer than the default, to compare times")
     args = parser.parse_args()
     dz.BayesianGAN().fit([0.0, 1.0], [0, 1], epochs=1, verbose=0)  # pay for imports first
     for name in args.sets:
         data, images = load(name, args.folder), name == "fashion"
         for model in (m for m in args.models if m in OURS or not images):
             seeds = range(args.seeds if model in OURS and not images else 1)
-            report(f"{name} {model}", [measure(makers[model](seed), *data) for seed in seeds])
+            runs = [measure(makers[model](seed), *data, args.epochs) for seed in seeds]
+            report(f"{name} {model}", runs)
 
 
 if __name__ == "__main__":
