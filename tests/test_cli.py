@@ -49,6 +49,40 @@ def test_a_pretrained_model_fits_a_csv_from_any_origin_of_time():
     assert (draws.std() < 0.01).all()
 
 
+def test_a_series_that_begins_late_keeps_its_times():
+    Path("a.csv").write_text("day,infected\n17,1\n34,200\n51,30\n")
+    job = commands.saved_model_job(cli._parser().parse_args(["fit", "a.csv", "--model", "sir"]))
+    np.testing.assert_array_equal(job.data[0][0, :5, 0], [np.nan, 1, 200, 30, np.nan])
+
+
+def test_samples_of_one_model_are_data_for_another(capsys):
+    assert (
+        cli.main(
+            ["sample", "gan_gaussians", "-n", "300", "-o", "points.csv", "--plot", "points.png"]
+        )
+        == 0
+    )
+    points = pd.read_csv("points.csv")
+    np.testing.assert_allclose(points, dz.load("gan_gaussians").sample(300, seed=0), rtol=1e-6)
+    (100 + points).to_csv("moved.csv", sep=";", decimal=",", index=False)
+    assert (
+        cli.main(["fit", "moved.csv", "--model", "gan_gaussians", "--epochs", "1", "-o", "out"])
+        == 0
+    )
+    assert "300 rows of 2 columns" in capsys.readouterr().out
+    np.testing.assert_allclose(pd.read_csv("out/draws.csv").mean(), 100 + points.mean(), atol=1)
+
+
+def test_a_classifier_reads_labels_and_an_rnn_lines():
+    def data(*words):
+        return commands.saved_model_job(cli._parser().parse_args(["fit", "a.csv", *words])).data
+
+    Path("a.csv").write_bytes(b"a,kind\r\n1,up\r\n\r\n2,down\r\n")
+    x, labels = data("--model", "bayesian_gan_digits", "--column", "label=kind")
+    assert (x["a"].tolist(), labels.tolist()) == ([1, 2], ["up", "down"])
+    assert data("--model", "rnn_grammar") == (["a,kind", "1,up", "2,down"],)
+
+
 def test_a_csv_decides_what_is_inferred():
     def job(text, *options):
         Path("a.csv").write_text(text)

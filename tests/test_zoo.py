@@ -50,6 +50,18 @@ def test_checkpoint_gives_the_outputs_pinned_on_its_card(name):
                 np.testing.assert_allclose(output[key]["values"], values, atol=slack)
 
 
+def test_lotka_volterra_fits_new_series_and_says_why_others_do_not_suit():
+    truth = {"birth": 0.7, "predation": 0.04, "death": 0.9, "conversion": 0.03}
+    truth |= {"prey_0": 20, "predator_0": 9, "prey_noise": 0.2, "predator_noise": 0.3}
+    model = dz.load("lotka_volterra")
+    x = model.simulate(truth, 50, seed=0)
+    with pytest.raises(ValueError, match="at 21 times"):
+        model.fit(x[:, :15])
+    model.fit(x, verbose=0)
+    summary = dz.diagnostics.summary(model, truth)
+    assert (summary["z"].abs() < 4).all() and (summary["vs_prior"] < 0.1).all()
+
+
 def test_keras_opens_a_file_in_a_new_process_once_its_class_has_been_named():
     code = f"import dim_zoo, keras; dim_zoo.SIR; print(keras.models.load_model({str(SIR_FILE)!r}))"
     answer = subprocess.check_output([sys.executable, "-c", code], cwd=zoo.CHECKPOINTS.parent)
