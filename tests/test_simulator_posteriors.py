@@ -18,7 +18,7 @@ def draws_of(model, name, n=4000):
     return model.sample_posterior(n)[name]
 
 
-@pytest.mark.parametrize("n", [1, 7, 100, 10_000])
+@pytest.mark.parametrize("n", [1, 14, 100, 10_000])
 def test_width_falls_as_the_root_of_n(n):
     def simulator(params, rng):
         return params["at"] + 0.1 * rng.standard_normal(params["at"].shape)

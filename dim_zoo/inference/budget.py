@@ -24,12 +24,12 @@ class Budget:
 
     @property
     def calibrated(self) -> float:
-        """The calibration's share of the log ratio: none up to 4 observations, all from 12.
+        """The calibration's share of the log ratio: none up to 8 observations, all from 24.
 
         Below that, the head's own error is summed too few times to matter, and the posterior is
         too wide for polynomials. Both estimate the same thing, so any blend of them does too.
         """
-        return min(max(math.log(self.observations / 4) / math.log(3), 0), 1)
+        return min(max(math.log(self.observations / 8) / math.log(3), 0), 1)
 
     @property
     def tempered(self) -> float:

@@ -202,7 +202,8 @@ class ImplicitModel(AlternatingModel):
     def _guard(self, good: list[np.ndarray], logs: dict[str, float]) -> list[np.ndarray]:
         """Return the weights if they are sound; otherwise go back to `good` and raise."""
         weights = self.get_weights()
-        trained = [i for i, weight in enumerate(self.weights) if weight.trainable]
+        # The logarithm of a small scale is large, and would hide a jump in the rest.
+        trained = [i for i, w in enumerate(self.weights) if w.trainable and w.name != "log_scale"]
         before = np.concatenate([good[i].ravel() for i in trained])
         with np.errstate(all="ignore"):
             change = np.concatenate([weights[i].ravel() for i in trained]) - before

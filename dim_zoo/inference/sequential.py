@@ -212,7 +212,8 @@ class SequentialModel(ImplicitModel):
         """
         state = self._propose(start, experiment, budget, rng, finest=0)
         region, seen = state.proposal, experiment.observed(rng.permutation(len(experiment))[:256])
-        tuned = budget.calibrated < 1 or not run.automatic
+        # Over many parameters, features learned on the whole prior are too blunt as they are.
+        tuned = budget.calibrated < 1 or self.prior.size > 4 or not run.automatic
         count = budget.round_rows(False, experiment.used, 1, 96 * WARM_STEPS if tuned else 4096)
         beta = region.sample(max(count, particle_count(self.prior.size)), rng)
         simulations = self._simulate(beta[:count], region, experiment, rng)
