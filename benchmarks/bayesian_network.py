@@ -26,7 +26,8 @@ class Softmax(keras.layers.Layer):
         return tf.random.stateless_categorical(outputs[:, 1:], 1, seeds(), tf.int32)[:, 0]
 
     def probabilities(self, outputs: tf.Tensor) -> np.ndarray:
-        return tf.nn.softmax(outputs[..., 1:]).numpy().astype(np.float64)
+        # Point weights without noise give one draw, with no axes for draws.
+        return np.array(tf.nn.softmax(outputs[..., 1:]), np.float64, ndmin=4)
 
 
 class BayesianNetwork(BayesianGAN):
