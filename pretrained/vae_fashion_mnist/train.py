@@ -10,27 +10,11 @@ from pretrained.publish import publish
 
 SEED = 0
 BULK = {"epochs": 120, "batch_size": 256, "rate": 2e-3, "draws": 1}
-DEEPER = {"epochs": 85, "batch_size": 256, "rate": 1e-3, "draws": 1}
-POLISH = {"epochs": 4, "batch_size": 256, "rate": 2e-4, "draws": 4}
+POLISH = {"epochs": 5, "batch_size": 128, "rate": 3e-4, "draws": 6}
 
 
-def untrained(depth: int = 2) -> dz.DeepImplicitVAE:
-    return dz.DeepImplicitVAE(24, depth=depth, width=320, hidden_layers=3, seed=SEED)
-
-
-def deepened(model: dz.DeepImplicitVAE) -> dz.DeepImplicitVAE:
-    """The same law with one more latent layer, which starts as Normal(0, I) in p and in q."""
-
-    def parts(m: dz.DeepImplicitVAE) -> list:
-        layers = [m.units, m.features, m.encoder, m.decoder, m.ratio_head]
-        layers += [m.prior.conditionals[0], m.upward[0]]
-        return [m.step, m.input_mean, *(weight for layer in layers for weight in layer.weights)]
-
-    deeper = untrained(depth=3)
-    deeper.assemble(**model.layout)
-    for new, old in zip(parts(deeper), parts(model), strict=True):
-        new.assign(old)
-    return deeper
+def untrained() -> dz.DeepImplicitVAE:
+    return dz.DeepImplicitVAE(24, width=320, hidden_layers=3, seed=SEED)
 
 
 def fit_stage(model, x, epochs: int, batch_size: int, rate: float, draws: int, **settings) -> None:
@@ -47,10 +31,10 @@ def fit_stage(model, x, epochs: int, batch_size: int, rate: float, draws: int, *
 
 def score(model: dz.DeepImplicitVAE, test: np.ndarray) -> dict[str, float]:
     """Nats on the whole test set; what 5,000 samples add is measured on every 25th image."""
-    whole = -model.log_likelihood(test, 64)
+    whole = -model.log_likelihood(test, 128)
     gain = whole[::25] + model.log_likelihood(test[::25], 5000)
     return {
-        "test_nats_64_samples": round(whole.mean(), 2),
+        "test_nats_128_samples": round(whole.mean(), 2),
         "test_nats_5000_samples": round(whole.mean() - gain.mean(), 2),
         "standard_error_of_the_difference": round(gain.std() / len(gain) ** 0.5, 2),
     }
@@ -77,8 +61,6 @@ def release(model: dz.DeepImplicitVAE, scores: dict[str, float]) -> None:
 if __name__ == "__main__":
     (x, _), (test, _) = dz.datasets.fashion_mnist()
     model = untrained()
-    fit_stage(model, x, **BULK)
-    model = deepened(model)
-    for stage in (DEEPER, POLISH):
+    for stage in (BULK, POLISH):
         fit_stage(model, x, **stage)
     release(model, score(model, binarised(test)))
