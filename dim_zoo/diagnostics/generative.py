@@ -56,8 +56,8 @@ def plot_interpolations(
     """`n` straight paths in latent space: between pairs of rows of `x`, or of prior draws."""
     n, steps = check_count(n, "n"), check_count(steps, "steps", minimum=2)
     if x is None:
-        codes = np.linspace(*np.split(model.sample_codes(2 * n, seed=seed), 2), steps, axis=1)
-        rows = model.decode(np.concatenate(codes))
+        first, last = np.split(model.sample_codes(2 * n, seed=seed), 2)
+        rows = model.decode(np.concatenate(np.linspace(first, last, steps, axis=1)))
     else:
         ends = as_finite(x)[: 2 * n]
         rows = np.concatenate(model.interpolate(ends[:-1:2], ends[1::2], steps))

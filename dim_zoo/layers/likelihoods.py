@@ -90,8 +90,8 @@ class ColumnLikelihood:
         total = 0.0
         for code, law in ((REAL, self._normal), (BINARY, self._binary), (COUNT, self._count)):
             columns = tf.where(kind == code)[:, 0]
-            parts = (tf.gather(part, columns, axis=-1) for part in (target, first, second))
-            total += law(*parts, columns)
+            x, one, two = (tf.gather(part, columns, axis=-1) for part in (target, first, second))
+            total += law(x, one, two, columns)
         return total
 
     def _normal(self, y: tf.Tensor, mean: tf.Tensor, second: tf.Tensor, _: tf.Tensor) -> tf.Tensor:

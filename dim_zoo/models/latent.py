@@ -162,11 +162,6 @@ class DeepLatentModel(ImplicitModel):
         return config
 
 
-def optional_count(value: Any, name: str) -> int | None:
-    """`check_count`, letting None through."""
-    return None if value is None else check_count(value, name)
-
-
 def check_range(value: Any, name: str, most: int) -> int:
     """`check_count`, with an upper limit."""
     if check_count(value, name) > most:
