@@ -49,6 +49,7 @@ def test_the_full_form_learns_a_skewed_table_and_encodes_it():
     assert drawn[:, 0].min() > 0 and stats.ks_2samp(drawn, x).statistic.max() < 0.12
     assert stats.spearmanr(drawn)[0] == pytest.approx(stats.spearmanr(x)[0], abs=0.08)
     assert model.encode(x).shape == (2000, 2)
+    np.testing.assert_allclose(model.sample_codes(2000).std(0), 1, atol=0.15)
     assert stats.spearmanr(model.reconstruct(x)[:, 0], x[:, 0])[0] > 0.9
 
 

@@ -45,6 +45,7 @@ def plot_reconstructions(model: Any, x: Any, n: int | None = None) -> Figure:
     for name, axis in zip(data, axes):
         axis.plot(data[name], rebuilt[name], ".", color=POSTERIOR, markersize=2)
         axis.plot(*[[data[name].min(), data[name].max()]] * 2, color=OBSERVED, linewidth=0.7)
+        axis.locator_params(nbins=3)
     figure.supxlabel("data")
     figure.supylabel("rebuilt")
     return figure

@@ -201,6 +201,9 @@ class ImplicitPriorGAN(DeepLatentModel):
             mean, log_scale = split_normal(self.encoder(inputs, training=training))
             log_q = normal_log_density((z - mean) * tf.exp(-log_scale), log_scale)
             loss += tf.reduce_mean(tf.nn.softplus(-on_data) - log_q)
+            # Nothing else fixes the prior's place and scale, and it would drift away from q.
+            centre, variance = tf.nn.moments(drawn[2], 0)
+            loss += tf.reduce_sum(tf.square(centre) + tf.square(variance - 1))
         return loss
 
     def _tag(self, cell: tf.Tensor) -> tf.Tensor:
