@@ -32,6 +32,12 @@ class Budget:
         return min(max(math.log(self.observations / 8) / math.log(3), 0), 1)
 
     @property
+    def final_share(self) -> float:
+        """`calibrated`, but a well-trained head keeps 8 observations: it knows the tails better."""
+        kept = 0 if self.short else 8
+        return min(self.calibrated, max(1 - kept / self.observations, 0))
+
+    @property
     def tempered(self) -> float:
         """Proposals are the posterior as if of this many observations."""
         return min(self.observations / 2.25, 6)

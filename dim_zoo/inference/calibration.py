@@ -261,7 +261,7 @@ def _tilt(
 
     start = ((terms.T * weight) @ normal.terms(points) @ normal.coefficients).ravel()
     start = min(start, 0 * start, key=lambda flat: cost(flat)[0])
-    options = {"maxfun": 40, "ftol": 0, "gtol": 0.004 / n**0.5}
+    options = {"maxfun": 120, "ftol": 0, "gtol": 0.004 / n**0.5}
     best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
     result.coefficients = rotation @ best.x.reshape(terms.shape[1], -1)
     return result

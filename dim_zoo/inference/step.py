@@ -63,6 +63,7 @@ class AlternatingModel(SavedModel):
 
     def after_step(self) -> None:
         """Hook: traced at the end of `train_step`, for moving averages and the like."""
+        return  # AutoGraph, which `tf.distribute` runs, warns about an empty body
 
     def train_step(self, data: Any) -> Logs:
         """Update the head, then the rest against the updated head. Returns the batch's logs."""

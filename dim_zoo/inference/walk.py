@@ -58,7 +58,9 @@ def walk(
             sample, kept = features(pilot.rows[pilot.worked]), None
             if rows < 100 * sample.shape[1]:  # too few to sift every feature: trust the head's
                 kept = head.leading(sample, design, max(prior.size, rows // 300))
-            features = experiment.relative(features, bounded(sample, 2, kept))
+            # Among few observations, the extreme ones say much about the posterior's shape.
+            reach = 4 if budget.observations < 1000 else 2
+            features = experiment.relative(features, bounded(sample, reach, kept))
         stage = _simulate_stage(
             n,
             points,
@@ -89,13 +91,13 @@ def walk(
             )
         last = i == len(plan) - 1
         n = budget.observations if last else plan[i + 1][0]
-        share = budget.calibrated if last else 1.0
+        share = budget.final_share if last else 1.0
         calibration = calibrate(stages, local, n, rng if last else None)
         current = Likelihood(
             likelihood.mean_features,
             local.with_tails(0.3, width=1.6),
             survival,
-            (1 - share) * likelihood.head_observations,
+            min((1 - share) * n, likelihood.head_observations),
             calibration,
             share * n,
         )
