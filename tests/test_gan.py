@@ -43,12 +43,12 @@ def test_the_full_form_learns_a_skewed_table_and_encodes_it():
     rng = np.random.default_rng(0)
     level = rng.standard_normal(2000)
     x = np.c_[1e6 * np.exp(level), 1e-6 * (level + 0.5 * rng.standard_normal(2000))]
-    model = dz.ImplicitPriorGAN(2, encoder=True, width=32, posterior="mean_field")
-    model.fit(x, epochs=50, batch_size=128, verbose=0)
+    model = dz.ImplicitPriorGAN(encoder=True)
+    model.fit(x, verbose=0)
     drawn = model.sample(2000)
     assert drawn[:, 0].min() > 0 and stats.ks_2samp(drawn, x).statistic.max() < 0.12
     assert stats.spearmanr(drawn)[0] == pytest.approx(stats.spearmanr(x)[0], abs=0.08)
-    assert model.encode(x).shape == (2000, 2)
+    assert model.encode(x).shape == (2000, 8)
     np.testing.assert_allclose(model.sample_codes(2000).std(0), 1, atol=0.15)
     assert stats.spearmanr(model.reconstruct(x)[:, 0], x[:, 0])[0] > 0.9
 
@@ -83,7 +83,9 @@ def test_the_fashion_checkpoint_adapts_to_digits():
 def test_convolutions_and_own_networks_take_a_step_and_are_saved(tmp_path):
     x = np.random.default_rng(0).integers(0, 256, (8, 9, 11, 3))
     head = keras.Sequential([keras.layers.Conv2D(2, 3), keras.layers.BatchNormalization()])
-    model = dz.ImplicitPriorGAN(architecture="convolutional", width=16, head=head, encoder=True)
+    model = dz.ImplicitPriorGAN(
+        architecture="convolutional", width=16, head=head, encoder=True, posterior="mean_field"
+    )
     model.adapt(x, None)
     before = [weight.numpy() for weight in head.weights]
     model.compile(run_eagerly=True)
