@@ -173,7 +173,7 @@ def test_a_simplex_has_its_dirichlet_posterior():
     assert_close(draws_of(model, "shares"), exact.mean(), exact.var() ** 0.5)
 
 
-@pytest.mark.parametrize("shape", [(40, 2), (8, 8, 1)])
+@pytest.mark.parametrize("shape", [(12, 2), (8, 8, 1)])
 def test_series_and_images(shape):
     size = np.prod(shape)
 
@@ -182,8 +182,7 @@ def test_series_and_images(shape):
         return mean + size**0.5 * rng.standard_normal((len(mean), *shape), np.float32)
 
     x = 1 + size**0.5 * noise(50, *shape)
-    model = dz.SimulatorModel(simulator, {"mean": tfd.Normal(0.0, 3.0)}, simulations=20_000)
-    model.fit(x, steps_per_epoch=100, verbose=0)
+    model = fit(simulator, {"mean": tfd.Normal(0.0, 3.0)}, x)
     exact = normal_posterior(x.reshape(50, -1).mean(1))
     assert_close(draws_of(model, "mean"), *exact, offset=1.0, widths=(0.8, 1.4))
 

@@ -11,6 +11,8 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from benchmarks.pretraining import exact_posterior, log_likelihood
+from benchmarks.problems import score
 from dim_zoo import zoo
 from pretrained.publish import pinned_output
 
@@ -58,8 +60,9 @@ def test_lotka_volterra_fits_new_series_and_says_why_others_do_not_suit():
     with pytest.raises(ValueError, match="at 21 times"):
         model.fit(x[:, :15])
     model.fit(x, verbose=0)
-    summary = dz.diagnostics.summary(model, truth)
-    assert (summary["z"].abs() < 4).all() and (summary["vs_prior"] < 0.1).all()
+    exact = exact_posterior(model, log_likelihood(model), x, truth, np.random.default_rng(0))
+    scores = score(np.log(np.stack(list(model.sample_posterior(2000).values()), 1)), exact)
+    assert scores["offset"] < 1 and scores["narrowest"] > 0.7 and scores["widest"] < 1.5
 
 
 def test_keras_opens_a_file_in_a_new_process_once_its_class_has_been_named():

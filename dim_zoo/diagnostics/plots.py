@@ -248,6 +248,9 @@ def _finish(axes: Any, x: str = "", y: str = "", title: str = "", ticks: int = 3
         axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(useOffset=False)
     axes.tick_params(labelsize=8)
+    low, high = axes.get_xlim()
+    if high - low < 0.01 * abs(high):  # labels with so many digits would run together
+        axes.tick_params("x", labelrotation=20)
     axes.spines[["top", "right"]].set_visible(False)
 
 

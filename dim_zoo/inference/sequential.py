@@ -134,7 +134,10 @@ class SequentialModel(ImplicitModel):
         kl = -log_prior if self.posterior == "point" else log_q - log_prior - jacobian
         head = self.ratio_head
         log_ratio = (head.call if self.method == "published" else head.normalised)(batch[0], beta)
-        loss = negative_elbo(log_ratio, tf.cast(tf.reduce_mean(kl), tf.float32), self.tempered)
+        believed = log_ratio
+        if self.method != "published":  # where it was not trained, the head can rise without end
+            believed = tf.minimum(log_ratio, np.log(SIMULATED_BATCH))
+        loss = negative_elbo(believed, tf.cast(tf.reduce_mean(kl), tf.float32), self.tempered)
         return {"loss": loss, "log_ratio": tf.reduce_mean(log_ratio)}
 
     def test_step(self, data: Any, position: tf.Tensor | int = 0) -> Logs:
