@@ -53,6 +53,16 @@ def test_the_full_form_learns_a_skewed_table_and_encodes_it():
     assert stats.spearmanr(model.reconstruct(x)[:, 0], x[:, 0])[0] > 0.9
 
 
+def test_one_seed_gives_one_model_whatever_was_built_before():
+    x, weights = np.random.default_rng(0).standard_normal((2000, 2)), []
+    for _ in range(2):
+        model = dz.ImplicitPriorGAN(encoder=True)
+        model.fit(x, epochs=3, verbose=0)
+        weights.append(model.get_weights())
+        keras.backend.clear_session()  # layers' names start again
+    assert all(map(np.array_equal, *weights))
+
+
 def test_the_gaussians_checkpoint_covers_its_grid_and_moves_to_a_ring():
     model, ring = dz.load("gan_gaussians"), LAYOUTS["ring of 8, radius 0.001"]
     before = GRID.score(model.sample(10_000))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -15,3 +16,19 @@ def traced(function: Callable, **options: Any) -> Callable:
     TensorFlow counts traces by a function's code, which all models share. A partial has none.
     """
     return tf.function(functools.partial(function), autograph=False, **options)
+
+
+@contextlib.contextmanager
+def sums_as_written() -> Iterator[None]:
+    """Stop TensorFlow from sorting the terms of a sum by name, for the calls made inside.
+
+    Names count the layers made so far in the process, so rounding would differ between two models
+    of one seed.
+    """
+    name, options = "arithmetic_optimization", tf.config.optimizer
+    before = options.get_experimental_options().get(name, True)
+    options.set_experimental_options({name: False})
+    try:
+        yield
+    finally:
+        options.set_experimental_options({name: before})

@@ -13,6 +13,7 @@ from dim_zoo.inference.objective import ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch
+from dim_zoo.inference.tracing import sums_as_written
 from dim_zoo.layers import networks
 from dim_zoo.layers.cells import Cells
 from dim_zoo.layers.deep_prior import normal_log_density, split_normal
@@ -180,6 +181,10 @@ class ImplicitPriorGAN(DeepLatentModel):
 
     def default_optimizer(self) -> keras.Optimizer:
         return FusedAdam(1e-3, beta_1=0.5, beta_2=0.99)
+
+    def run_steps(self, chunk: tuple[np.ndarray, ...]) -> dict[str, float]:
+        with sums_as_written():  # adversarial training blows a rounding error up
+            return super().run_steps(chunk)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
         x, cell = batch
