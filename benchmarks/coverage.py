@@ -1,8 +1,9 @@
 """How often 90% intervals hold a truth drawn from the prior, and how the misfit test does.
 
-python -m benchmarks.coverage
+python -m benchmarks.coverage [PROBLEM ...]
 """
 
+import sys
 import warnings
 
 import numpy as np
@@ -16,7 +17,8 @@ DATA_SETS = {"g_and_k": 40, "groups": 40, "coin": 20}
 
 def main() -> None:
     warnings.filterwarnings("ignore", "The model does not fit")
-    for name, count in DATA_SETS.items():
+    for name in sys.argv[1:] or DATA_SETS:
+        count = DATA_SETS[name]
         problem, rng = PROBLEMS[name], np.random.default_rng(0)
         inside, alarms = [], 0
         for seed in range(count):

@@ -197,6 +197,16 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
             for noise, extra in zip(noises, excess, strict=True)
         ]
 
+    coefficients, level_error = rotation @ solution, 0.0
+    if points.beta.shape[1] > 5:
+        # Curvature that is spread over many parameters goes unseen, and wide stages then bias the
+        # fit's level. So that is taken from the narrow stages alone.
+        close = np.concatenate([w * (s.n >= stages[-1].n / 4) for s, w in zip(stages, weights)])
+        level = close @ (means - basis(points) @ coefficients) / close.sum()
+        coefficients[: len(basis.frame.weights)] += level
+        excess[-1] = max(excess[-1] - np.mean(level**2), 0)
+        level_error = 1 / close.sum()
+
     # Split the fit into independent patterns over the last design, and set aside those that are
     # noise: along a direction that the data do not identify, they would pass for information.
     terms = basis(stages[-1].points) @ rotation
@@ -205,11 +215,11 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
     strengths = patterns.T @ solution
     real = ((strengths**2).sum(1) > special.chdtri(r, 1e-3)) & (spreads > 0)
     signal = (strengths[real].T * spreads[real]) @ strengths[real]
-    error = centre @ centre + spreads[real].sum() + excess[-1]
+    error = max(centre @ centre, level_error) + spreads[real].sum() + excess[-1]
     near = terms[np.argsort(((terms @ solution) ** 2).sum(1))[: max(len(terms) // 10, 4)]]
     # Terms too faint to be chosen still bend the fit there, by more than its own noise does.
     error_at_data = 2.5 * (near**2).sum(1).mean() + excess[-1]
-    return _Regression(basis, rotation @ solution, signal, float(error), float(error_at_data))
+    return _Regression(basis, coefficients, signal, float(error), float(error_at_data))
 
 
 def _atoms(pool: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
