@@ -1,5 +1,7 @@
 """Properties of the parts that a simulator model is made of."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from dim_zoo.data.scaling import ColumnScaling
 from dim_zoo.inference.budget import Budget
 from dim_zoo.inference.misfit import check_misfit
 from dim_zoo.inference.mixture import Mixture
+from dim_zoo.inference.posterior import Likelihood
 from dim_zoo.inference.prior import Prior
 from dim_zoo.inference.sampler import anneal, resample
 
@@ -66,6 +69,17 @@ def test_annealing_keeps_the_weights_of_far_modes():
     draws = anneal(start, target.log_prob, 4000, np.random.default_rng(0))
     assert np.mean(draws > 0) == pytest.approx(0.8, abs=0.04)
     assert np.abs(draws).std() == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_spike_of_the_head_between_simulations_does_not_take_the_posterior():
+    def log_ratio(beta):
+        return -(beta[:, 0] ** 2) / 2 + 50 * np.exp(-(((beta[:, 0] - 2.5) / 0.003) ** 2))
+
+    head, rng = SimpleNamespace(mean_log_ratio=lambda _: log_ratio), np.random.default_rng(0)
+    region = Mixture(np.ones(1), np.zeros((1, 1)), np.full((1, 1, 1), 1.5))
+    likelihood = Likelihood(np.zeros(1), region, None, 1).without_spikes(head, rng)
+    draws = likelihood.sample(Prior({"a": tfd.Normal(0.0, 100.0)}), head, 4000, rng)
+    assert abs(draws.mean()) < 0.1 and draws.std() == pytest.approx(1, abs=0.1)
 
 
 def test_misfit_p_values_are_uniform_when_the_model_is_right():

@@ -30,6 +30,7 @@ class Likelihood:
     head_observations: float
     calibration: Calibration | None = None
     calibrated_observations: float = 0.0
+    ceiling: float = np.inf  # a mean log ratio of the head above this is mirrored below it
 
     @property
     def observations(self) -> float:
@@ -50,7 +51,8 @@ class Likelihood:
             points = Points(beta, values)
             with np.errstate(all="ignore"):
                 if self.head_observations:
-                    total += self.head_observations * by_head(beta)
+                    ratio = by_head(beta)
+                    total += self.head_observations * np.minimum(ratio, 2 * self.ceiling - ratio)
                 if self.calibration:
                     total += self.calibrated_observations * self.calibration(points)
                 if self.survival:
@@ -64,6 +66,15 @@ class Likelihood:
     ) -> np.ndarray:
         """`n` draws of β."""
         return anneal(self.region, self.posterior(prior, head), n, rng)
+
+    def without_spikes(self, head: FactorisedHead, rng: np.random.Generator) -> Likelihood:
+        """The head's likelihood, held near the best that its settled region commonly shows.
+
+        In a gap between simulations the head can rise without end, and a sampler finds the place.
+        """
+        beta = self.region.sample(4096, rng)
+        best = np.quantile(head.mean_log_ratio(self.mean_features)(beta), 0.995)
+        return replace(self, ceiling=float(best + (1 + beta.shape[1] / 2) / self.observations))
 
     def no_sharper(
         self, factor: float, prior: Prior, head: FactorisedHead, rng: np.random.Generator

@@ -233,6 +233,8 @@ class SimulatorModel(SequentialModel):
         else:
             if self.simulations is not None:
                 likelihood = likelihood.no_sharper(state.resolution, self.prior, ending.head, rng)
+            if state.settled and not budget.calibrated:
+                likelihood = likelihood.without_spikes(ending.head, generator(self.seed, "spikes"))
             result = ending.calibrated(likelihood, self.shapes, self._verbose)
             result.fit(self.q, self.posterior, self.prior, self.ratio_head, rng)
         self.record.value.result = result
