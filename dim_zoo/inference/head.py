@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dim_zoo.inference.mixture import fit_gaussian
+from dim_zoo.inference.mixture import fit_gaussian, least_variance
 from dim_zoo.inference.sampler import LogDensity
 from dim_zoo.inference.tracing import traced
 from dim_zoo.layers.embeddings import Embedding
@@ -53,7 +53,7 @@ class FactorisedHead(keras.Layer):
     def suits(self, beta: np.ndarray) -> bool:
         """Whether these β still come out near unit size."""
         white = (beta - self.centre.numpy()) @ self.whitening.numpy()
-        return bool(np.linalg.eigvalsh(np.atleast_2d(np.cov(white.T))).min() > 0.4**2)
+        return least_variance(white.T) > 0.4**2
 
     def statistics(self, rows: tf.Tensor, training: bool = False) -> tf.Tensor:
         """(T(x), 1), `[N, rank + 1]`."""

@@ -76,6 +76,11 @@ class Mixture:
         return np.einsum("cdb,cdb->cb", white, white).min(0) < radius**2
 
 
+def least_variance(points: np.ndarray) -> float:
+    """The variance of points `[d, B]` in the direction where it is least."""
+    return float(np.linalg.eigvalsh(np.atleast_2d(np.cov(points))).min())
+
+
 def fit_gaussian(points: np.ndarray) -> Mixture:
     """The one Gaussian with the mean and covariance of `points`."""
     return _maximise(points, np.ones((1, len(points))))

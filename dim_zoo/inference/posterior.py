@@ -8,7 +8,7 @@ import numpy as np
 
 from dim_zoo.inference.calibration import Calibration
 from dim_zoo.inference.head import FactorisedHead
-from dim_zoo.inference.mixture import Mixture, fit_gaussian
+from dim_zoo.inference.mixture import Mixture, fit_gaussian, least_variance
 from dim_zoo.inference.polynomials import Points
 from dim_zoo.inference.prior import Prior
 from dim_zoo.inference.sampler import LogDensity, anneal
@@ -83,7 +83,7 @@ class Likelihood:
         count = particle_count(prior.size)
         region = fit_gaussian(self.region.sample(count, rng))
         white = region.whiten(self.sample(prior, head, count, rng))[0]
-        share = np.linalg.eigvalsh(np.atleast_2d(np.cov(white))).min() / factor**2
+        share = least_variance(white) / factor**2
         return replace(self, head_observations=min(share, 1) * self.head_observations)
 
 

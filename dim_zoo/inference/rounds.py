@@ -10,7 +10,7 @@ import numpy as np
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.scaling import Scaling
 from dim_zoo.inference.misfit import REACH, check_misfit
-from dim_zoo.inference.mixture import Mixture, fit_gaussian, fit_mixture
+from dim_zoo.inference.mixture import Mixture, fit_gaussian, fit_mixture, least_variance
 from dim_zoo.inference.polynomials import inverse_root
 from dim_zoo.inference.survival import Survival
 from dim_zoo.inference.whitening import bounded
@@ -135,7 +135,7 @@ def has_settled(region: Mixture, new: Mixture, count: int, rng: np.random.Genera
     """Whether a round that simulated in `region` leaves the `new` proposal much as it was."""
     before, after = region.sample(count, rng), new.sample(count, rng)
     white = fit_gaussian(before).whiten(after)[0]
-    narrowest = np.linalg.eigvalsh(np.atleast_2d(np.cov(white))).min() ** 0.5
+    narrowest = least_variance(white) ** 0.5
     # Separate modes can each shrink while their joint spread stays.
     shrinkage = np.mean(new.log_prob(after) - region.log_prob(after))
     d = before.shape[1]
