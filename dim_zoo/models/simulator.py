@@ -37,14 +37,13 @@ from dim_zoo.simulation.heads.stack import StackedHead
 from dim_zoo.simulation.misspecification import Misfit, MisfitWarning
 from dim_zoo.simulation.pretrained import Pretrained
 from dim_zoo.simulation.prior import Params, Prior
-from dim_zoo.simulation.prior_config import describe, rebuild
 from dim_zoo.simulation.progress import Progress
 from dim_zoo.simulation.published import Published
 from dim_zoo.simulation.record import CLASSES, Record
 from dim_zoo.simulation.result import Report, Result
 from dim_zoo.simulation.rounds import FitRecord, HeadSteps, Round, Strategy
 from dim_zoo.simulation.sequential import Sequential
-from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
+from dim_zoo.simulation.simulator import CompiledSimulator, Simulator, check_timeout
 from dim_zoo.simulation.threads import one_blas_thread
 
 STRATEGIES: dict[str, type[Strategy]] = {"calibrated": Sequential, "published": Published}
@@ -85,6 +84,8 @@ class SimulatorModel(ImplicitModel):
         ratio_loss: the published algorithm's loss, "log" or "hinge".
         failures: "observed" if the data hold every trial made, so that failing is evidence;
             "discarded" if failed trials were left out of the data too.
+        batched: False for a simulator of one parameter set, which returns one observation.
+        timeout: the seconds after which one run of such a simulator counts as failed.
         n_jobs: joblib's workers for the simulator.
         cache: a folder that keeps simulations, so that a repeated fit does not pay for them again.
     """
@@ -108,6 +109,8 @@ class SimulatorModel(ImplicitModel):
         method: str = "calibrated",
         ratio_loss: str = "log",
         failures: str = "observed",
+        batched: bool = True,
+        timeout: float | None = None,
         n_jobs: int | None = None,
         cache: str | os.PathLike | None = None,
         name: str | None = None,
@@ -123,6 +126,7 @@ class SimulatorModel(ImplicitModel):
         if not (embedding is None or isinstance(embedding, keras.Layer)):
             raise ValueError(f"`embedding` must be a Keras layer, but it is {embedding!r}.")
         self.simulations, self.embedding = simulations, embedding
+        self.batched, self.timeout = batched, check_timeout(timeout, batched)
         self.n_jobs, self.cache = n_jobs, cache
         self.round = self.add_counter("round")
         self.tempered = self.add_weight(
@@ -155,7 +159,9 @@ class SimulatorModel(ImplicitModel):
     def runner(self) -> Simulator:
         if self._runner is None:
             if self.simulator is not None:
-                self._runner = Simulator(self.simulator, self.n_jobs, self.cache)
+                self._runner = Simulator(
+                    self.simulator, self.n_jobs, self.cache, self.batched, self.timeout
+                )
             elif (function := self.compiled_simulator()) is not None:
                 self._runner = CompiledSimulator(function, exact=self.simulations is not None)
             else:
@@ -470,17 +476,13 @@ class SimulatorModel(ImplicitModel):
         return model
 
     def fixed_settings(self) -> dict[str, Any]:
-        prior = [[name, describe(part)] for name, part in self.prior.given.items()]
-        return {"prior": prior, "method": self.method, "posterior": self.posterior}
+        return {"prior": self.prior.described(), "method": self.method, "posterior": self.posterior}
 
     def get_config(self) -> dict[str, Any]:
-        if custom := [name for name, part in self.prior.given.items() if describe(part) is None]:
-            raise ValueError(
-                f"A saved model holds no code, but the prior of {custom} does. Build it from "
-                "TensorFlow Probability's own distributions and bijectors to save the model."
-            )
+        self.prior.require_savable()
         return super().get_config() | {
             **{name: getattr(self, name) for name in ("simulations", "ratio_loss", "failures")},
+            **{name: getattr(self, name) for name in ("batched", "timeout")},
             **SimulatorModel.fixed_settings(self),
             "embedding": keras.saving.serialize_keras_object(self.embedding),
         }
@@ -490,7 +492,7 @@ class SimulatorModel(ImplicitModel):
         # A file never chooses a folder to read or write, nor starts processes.
         config = {key: value for key, value in config.items() if key not in ("cache", "n_jobs")}
         if isinstance(config["prior"], list):
-            config["prior"] = {name: rebuild(part) for name, part in config["prior"]}
+            config["prior"] = Prior.from_description(config["prior"])
         return super().from_config(config)
 
 

@@ -55,6 +55,22 @@ class Prior:
                 "transform their values inside the simulator."
             ) from error
 
+    def described(self) -> list[list[Any]]:
+        """Each name with its law as JSON, or with None if that holds code of the user's."""
+        return [[name, describe(part)] for name, part in self.given.items()]
+
+    @staticmethod
+    def from_description(described: list[list[Any]]) -> dict[str, Any]:
+        """The priors that `described` gave."""
+        return {name: rebuild(part) for name, part in described}
+
+    def require_savable(self) -> None:
+        if custom := [name for name, part in self.described() if part is None]:
+            raise ValueError(
+                f"A saved model holds no code, but the prior of {custom} does. Build it from "
+                "TensorFlow Probability's own distributions and bijectors to save the model."
+            )
+
     def evaluate(self, beta: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
         """The values at β, their log density, and the log Jacobian that makes it a density of β."""
         parts = list(self.parts.values())

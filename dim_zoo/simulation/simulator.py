@@ -42,7 +42,12 @@ class Simulator:
     """
 
     def __init__(
-        self, function: Callable, n_jobs: int | None = None, cache: str | os.PathLike | None = None
+        self,
+        function: Callable,
+        n_jobs: int | None = None,
+        cache: str | os.PathLike | None = None,
+        batched: bool = True,
+        timeout: float | None = None,
     ) -> None:
         self.function, self.n_jobs = function, n_jobs
         self.trial_rows = 0
@@ -165,6 +170,10 @@ class CompiledSimulator(Simulator):
                 lambda a: a.numpy()[: block.rows] if a.shape[:1] == [size] else a.numpy(), result
             )
         return checked(arrays, block.rows)
+
+
+def check_timeout(timeout: float | None, batched: bool) -> float | None:
+    return timeout
 
 
 def _take(
