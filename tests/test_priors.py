@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 import tensorflow_probability as tfp
-from scipy import stats
+from prior_checks import check_draws, check_jacobian
 
 from dim_zoo.simulation.prior import Prior
-from dim_zoo.simulation.prior_config import describe, rebuild
+from dim_zoo.simulation.prior.tfp_config import describe, rebuild
 
 tfd, tfb = tfp.distributions, tfp.bijectors
 
@@ -29,16 +29,12 @@ PRIORS = {
 @pytest.mark.parametrize("name", PRIORS)
 def test_the_density_of_beta_is_normalised_and_matches_the_draws(name):
     prior = Prior({"a": rebuild(json.loads(json.dumps(describe(PRIORS[name]))))})
-    rng = np.random.default_rng(0)
-    beta = prior.sample(4000, rng)
-    np.testing.assert_allclose(prior.to_beta(prior.to_params(beta)), beta, atol=1e-6)
+    check_draws(prior)
 
-    proposal = stats.multivariate_t(beta.mean(0), np.cov(beta.T), df=4, seed=rng)
-    points = proposal.rvs(20_000).reshape(-1, prior.size)
-    weights = np.exp(prior.at(points)[1] - proposal.logpdf(points))
-    assert weights.mean() == pytest.approx(1, abs=0.04)
-    offset = (np.average(points, 0, weights) - beta.mean(0)) / beta.std(0)
-    assert np.abs(offset).max() < 0.08
+
+def test_the_jacobian_of_a_folded_tail_has_its_constant():
+    prior = Prior({"a": tfd.Cauchy(0.0, [1.0, 50.0]), "b": tfd.Normal(0.0, 3.0)})
+    check_jacobian(prior, check_draws(prior)[:5])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import tensorflow_probability as tfp
 
 tfd, tfb = tfp.distributions, tfp.bijectors
 
-_COPIES = (tfd.Sample, tfd.Independent, tfd.BatchBroadcast)
+COPIES = (tfd.Sample, tfd.Independent, tfd.BatchBroadcast)
 _SIMPLEXES = (tfd.Dirichlet, tfd.RelaxedOneHotCategorical)
 _WISHARTS = (tfd.WishartTriL, tfd.WishartLinearOperator)
 _MIXTURES = (tfd.Mixture, tfd.MixtureSameFamily)
@@ -29,9 +29,9 @@ class Support(NamedTuple):
 
 def find_support(distribution: Any) -> Support | None:
     """The support of a continuous distribution, or None if it is not known."""
-    if (bijector := _bijector(distribution)) is not None:
+    if (bijector := default_bijector(distribution)) is not None:
         return Support(bijector, distribution.log_prob)
-    core = _core(distribution)
+    core = core_of(distribution)
     if isinstance(core, _MIXTURES) and (core is distribution or core.batch_shape == []):
         return _mixture_support(core)
     return None
@@ -44,17 +44,18 @@ def ends(bijector: Any, shape: Any, dtype: tf.DType) -> tuple[np.ndarray, np.nda
     return low, high
 
 
-def _core(distribution: Any) -> Any:
+def core_of(distribution: Any) -> Any:
     """The distribution of which this one holds independent copies."""
-    while isinstance(distribution, _COPIES):
+    while isinstance(distribution, COPIES):
         distribution = distribution.distribution
     return distribution
 
 
-def _bijector(distribution: Any) -> Any:
+def default_bijector(distribution: Any) -> Any:
+    """TFP's bijector onto the support, or ours where that fails; None if there is neither."""
     if isinstance(distribution, tfd.Dirichlet):
         return tfb.IteratedSigmoidCentered()
-    core = _core(distribution)
+    core = core_of(distribution)
     if isinstance(core, _SIMPLEXES):
         return _softmax_centered()
     if isinstance(core, _WISHARTS):
@@ -62,15 +63,15 @@ def _bijector(distribution: Any) -> Any:
         factor = tfb.FillScaleTriL(diag_bijector=tfb.Exp(), diag_shift=None)
         return None if core.input_output_cholesky else tfb.CholeskyOuterProduct()(factor)
     if isinstance(core, tfd.MixtureSameFamily):
-        shared = _bijector(core.components_distribution)
+        shared = default_bijector(core.components_distribution)
         return shared if shared is None or shared.experimental_batch_shape() == [] else None
     if isinstance(core, tfd.Mixture):
         simplexes = all(isinstance(part, _SIMPLEXES) for part in core.components)
         return _softmax_centered() if simplexes else None
     if isinstance(core, tfd.TransformedDistribution) and isinstance(
-        _core(core.distribution), (*_SIMPLEXES, *_WISHARTS, *_MIXTURES)
+        core_of(core.distribution), (*_SIMPLEXES, *_WISHARTS, *_MIXTURES)
     ):
-        base = _bijector(core.distribution)
+        base = default_bijector(core.distribution)
         return None if base is None else tfb.Chain([core.bijector, base])
     try:
         return distribution.experimental_default_event_space_bijector()
@@ -105,7 +106,7 @@ def _mixture_support(mixture: Any) -> Support | None:
         family, choice = mixture.components_distribution, mixture.mixture_distribution
         parts = [family[..., k] for k in range(family.batch_shape[-1])]
     shape = mixture.batch_shape.concatenate(mixture.event_shape)
-    bijectors = [_bijector(part) for part in parts]
+    bijectors = [default_bijector(part) for part in parts]
     if any(b is None or b.forward_event_shape(shape) != shape for b in bijectors):
         return None
     lows, highs = np.swapaxes([np.sort(ends(b, shape, mixture.dtype), 0) for b in bijectors], 0, 1)

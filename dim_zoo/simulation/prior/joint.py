@@ -1,0 +1,159 @@
+"""A dict of priors as one vector β on the whole real line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from dim_zoo.data.checks import as_finite
+from dim_zoo.inference.tracing import traced
+from dim_zoo.simulation.prior.part import TRIAL_DRAWS, Part
+from dim_zoo.simulation.prior.reading import parents_first, read_part, restored
+
+tfd = tfp.distributions
+Params = dict[str, np.ndarray]
+
+MAX_PARAMETERS = 100
+
+
+class Prior:
+    """Named priors, and the map between their values (`params`) and β `[B, size]`.
+
+    The map is a logarithm for a value with one bound, a logit for two, and TFP's own bijector
+    for a simplex or a matrix. It is worked in float64, whatever the priors' own type. A law
+    that depends on other parameters is mapped given their values, so the Jacobian is triangular.
+    β keeps the order of the user's dict.
+    """
+
+    def __init__(self, priors: Any) -> None:
+        if isinstance(priors, tfd.JointDistributionNamed | tfd.JointDistributionNamedAutoBatched):
+            priors = priors.model
+        if not isinstance(priors, Mapping) or not priors:
+            raise ValueError(
+                "`prior` must be a dict of distributions, of TensorFlow Probability or SciPy, "
+                f"such as {{'mean': tfd.Normal(0., 1.)}}, but it is {priors!r}."
+            )
+        self.given = dict(priors)
+        self._parents_first = _read_parts(self.given)
+        self.parts = {name: self._parents_first[name] for name in self.given}
+        self.size = sum(part.size for part in self.parts.values())
+        if self.size > MAX_PARAMETERS:
+            raise ValueError(
+                f"A prior may have at most {MAX_PARAMETERS} free numbers, but this has "
+                f"{self.size}. Let the simulator draw those that belong to one observation."
+            )
+        signature = [tf.TensorSpec((None, self.size), tf.float64)]
+        self._evaluate = traced(self.evaluate, input_signature=signature)
+        try:
+            self._evaluate(np.zeros((1, self.size)))
+        except (NotImplementedError, TypeError) as error:
+            raise ValueError(
+                f"TensorFlow Probability cannot compile the density of {list(self.parts)} for a "
+                f"batch of any size ({type(error).__name__}). Give simpler priors, and reshape or "
+                "transform their values inside the simulator."
+            ) from error
+
+    def described(self) -> list[list[Any]]:
+        """Each name with its law as JSON, or with None if that holds code of the user's."""
+        return [[name, part.described()] for name, part in self.parts.items()]
+
+    @staticmethod
+    def from_description(described: list[list[Any]]) -> dict[str, Any]:
+        """The priors that `described` gave."""
+        return {name: restored(part) for name, part in described}
+
+    def require_savable(self) -> None:
+        if custom := [name for name, part in self.described() if part is None]:
+            raise ValueError(
+                f"A saved model holds no code, but the prior of {custom} does. Build it from "
+                "the distributions and bijectors of TensorFlow Probability, or the laws of SciPy, "
+                "with no class or function of your own, to save the model."
+            )
+
+    def evaluate(self, beta: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
+        """The values at β, their log density, and the log Jacobian that makes it a density of β."""
+        sizes = [part.size for part in self.parts.values()]
+        pieces = dict(zip(self.parts, tf.split(beta, sizes, axis=1)))
+        done: dict[str, Any] = {}
+        for name, part in self._parents_first.items():
+            done[name] = part.evaluate(pieces[name], [done[parent][0] for parent in part.parents])
+        values, densities, jacobians = zip(*(done[name] for name in self.parts), strict=True)
+        return list(values), tf.add_n(densities), tf.add_n(jacobians)
+
+    def at(self, beta: np.ndarray, jacobian: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The values at β, side by side in `[B, ·]`, and the log density (−∞ where it fails)."""
+        values, density, log_jacobian = self._evaluate(beta)
+        density = density.numpy() + (log_jacobian.numpy() if jacobian else 0)
+        flat = np.hstack([value.numpy().reshape(len(beta), -1) for value in values])
+        return flat, np.where(np.isfinite(density), density, -np.inf)
+
+    def bounded(self) -> np.ndarray:
+        """Which numbers of β stand for a value that lies between two bounds."""
+        with np.errstate(all="ignore"):
+            values = self.at(np.outer([-60.0, -30, 30, 60], np.ones(self.size)))[0]
+            if values.shape[1] != self.size:
+                return np.zeros(self.size, bool)
+            low, middle, high = np.abs(np.diff(values, axis=0))
+            return low + high < 1e-3 * middle
+
+    def to_params(self, beta: np.ndarray) -> Params:
+        """Named values from β."""
+        values = self._evaluate(beta)[0]
+        return {name: value.numpy() for name, value in zip(self.parts, values, strict=True)}
+
+    def checked(self, params: Mapping[str, Any]) -> Params:
+        """A user's named values as float64 arrays `[B, ...]`; one value stands for every row."""
+        if set(params) != set(self.parts):
+            raise ValueError(f"`params` must name {list(self.parts)}, but it names {list(params)}.")
+        values = {}
+        for name, part in self.parts.items():
+            value = np.asarray(params[name])
+            value = as_finite(value[None] if value.shape == part.shape else value, name)
+            if value.shape[1:] != part.shape:
+                raise ValueError(
+                    f"`{name}` must have shape {('B', *part.shape)}, but it has {value.shape}."
+                )
+            values[name] = value.astype(np.float64)
+        rows = max(map(len, values.values()))
+        if any(len(value) not in (1, rows) for value in values.values()):
+            lengths = {name: len(value) for name, value in values.items()}
+            raise ValueError(f"All `params` must have one length, but they have {lengths}.")
+        return {name: np.repeat(v, rows // len(v), 0) for name, v in values.items()}
+
+    def to_beta(self, params: Mapping[str, Any]) -> np.ndarray:
+        """β from named values; not finite for a value outside the prior's support."""
+        return self._inverse(self.checked(params))
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`n` draws of β. A draw that rounds onto a bound gives way to another."""
+        values: Params = {}
+        for name, part in self._parents_first.items():
+            values[name] = part.sample(n, rng, _given(part, values))
+        beta = self._inverse(values)
+        return np.resize(beta[np.isfinite(beta).all(1)], beta.shape)
+
+    def _inverse(self, values: Params) -> np.ndarray:
+        parts = self.parts.items()
+        return np.hstack([part.inverse(values[name], _given(part, values)) for name, part in parts])
+
+
+def _given(part: Part, values: Params) -> list[np.ndarray]:
+    return [values[parent] for parent in part.parents]
+
+
+def _read_parts(priors: dict[str, Any]) -> dict[str, Part]:
+    """Every part after its parents, on whose joint draws it is tried out."""
+    order, rng = parents_first(priors), np.random.default_rng(1)
+    parts: dict[str, Part] = {}
+    trial: Params = {}
+    for name, parents in order.items():
+        part = parts[name] = read_part(name, priors[name], {p: trial[p] for p in parents})
+        if any(name in others for others in order.values()):
+            trial[name] = part.sample(TRIAL_DRAWS, rng, _given(part, trial))
+            inside = np.isfinite(part.inverse(trial[name], _given(part, trial))).all(1)
+            trial = {key: np.resize(draws[inside], draws.shape) for key, draws in trial.items()}
+    return parts
