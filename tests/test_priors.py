@@ -19,6 +19,8 @@ PRIORS = {
     "independent simplexes": tfd.Independent(tfd.Dirichlet(np.full((2, 2), 3.0)), 1),
     "mixture of simplexes": tfd.Mixture(CHOICE, [SHARES, tfd.Dirichlet([5.0, 2.0, 2.0])]),
     "wishart": tfd.WishartTriL(5.0, [[1.0, 0.0], [0.5, 2.0]]),
+    "correlations": tfd.LKJ(3, 2.0),
+    "factor of correlations": tfd.LKJ(3, 2.0, input_output_cholesky=True),
     "mixture": tfd.Mixture(CHOICE, [tfd.Normal(-2.0, 1.0), tfd.LogNormal(0.0, 0.5)]),
     "mixture of other supports": HALF_LINES,
     "sample of mixtures": tfd.Sample(HALF_LINES, 2),

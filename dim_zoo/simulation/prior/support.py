@@ -32,6 +32,8 @@ def find_support(distribution: Any) -> Support | None:
     if (bijector := default_bijector(distribution)) is not None:
         return Support(bijector, distribution.log_prob)
     core = core_of(distribution)
+    if isinstance(core, tfd.LKJ) and (core is distribution or core.batch_shape == []):
+        return find_support(tfd.CholeskyLKJ(core.dimension, core.concentration))
     if isinstance(core, _MIXTURES) and (core is distribution or core.batch_shape == []):
         return _mixture_support(core)
     return None
@@ -62,6 +64,8 @@ def default_bijector(distribution: Any) -> Any:
         # With `input_output_cholesky`, TFP's density is not that of the values it draws.
         factor = tfb.FillScaleTriL(diag_bijector=tfb.Exp(), diag_shift=None)
         return None if core.input_output_cholesky else tfb.CholeskyOuterProduct()(factor)
+    if isinstance(core, tfd.LKJ):  # as for a Wishart; `find_support` gives the factor its own law
+        return None if core.input_output_cholesky else _onto_correlations(core)
     if isinstance(core, tfd.MixtureSameFamily):
         shared = default_bijector(core.components_distribution)
         return shared if shared is None or shared.experimental_batch_shape() == [] else None
@@ -69,7 +73,7 @@ def default_bijector(distribution: Any) -> Any:
         simplexes = all(isinstance(part, _SIMPLEXES) for part in core.components)
         return _softmax_centered() if simplexes else None
     if isinstance(core, tfd.TransformedDistribution) and isinstance(
-        core_of(core.distribution), (*_SIMPLEXES, *_WISHARTS, *_MIXTURES)
+        core_of(core.distribution), (*_SIMPLEXES, *_WISHARTS, *_MIXTURES, tfd.LKJ)
     ):
         base = default_bijector(core.distribution)
         return None if base is None else tfb.Chain([core.bijector, base])
@@ -91,6 +95,25 @@ def _softmax_centered() -> Any:
         forward_log_det_jacobian_fn=lambda free: tf.reduce_sum(log_shares(free), -1),
         forward_event_shape_fn=lambda shape: shape[:-1].concatenate([shape[-1] + 1]),
         forward_min_event_ndims=1,
+    )
+
+
+def _onto_correlations(lkj: Any) -> Any:
+    """TFP's map for an LKJ law, whose own Jacobian wrongly takes the unit diagonal to be free."""
+    onto, factor = lkj.experimental_default_event_space_bijector(), tfb.CorrelationCholesky()
+    powers = np.arange(lkj.dimension)[::-1]
+
+    def log_jacobian(free: tf.Tensor) -> tf.Tensor:
+        diagonal = tf.math.log(tf.linalg.diag_part(factor.forward(free)))
+        return factor.forward_log_det_jacobian(free, 1) + tf.reduce_sum(diagonal * powers, -1)
+
+    return tfb.Inline(
+        forward_fn=onto.forward,
+        inverse_fn=onto.inverse,
+        forward_log_det_jacobian_fn=log_jacobian,
+        forward_event_shape_fn=onto.forward_event_shape,
+        forward_min_event_ndims=1,
+        inverse_min_event_ndims=2,
     )
 
 
