@@ -70,11 +70,16 @@ def test_a_dask_cluster_survives_a_lost_worker_and_the_caller_keeps_the_cache(
             killed.touch()
             os._exit(1)
 
+    def one_row(params, rng):
+        return rng.normal(params["mean"]) + np.random.normal()
+
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     cluster = LocalCluster(host="127.0.0.1", **options)
     with cluster, Client(cluster), joblib.parallel_config("dask"):
         monkeypatch.chdir(tmp_path)
         assert np.array_equal(simulate(hooked(die_once), cache="cache"), expected)
+        on_dask = simulate(one_row, batched=False)
+    assert np.array_equal(on_dask, simulate(one_row, batched=False))
     assert killed.exists() and not any(elsewhere.iterdir())
     assert len(list(Path("cache").rglob("*.npz"))) == 16
 

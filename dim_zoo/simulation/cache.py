@@ -25,6 +25,9 @@ from dim_zoo.simulation.workers import Block, Output
 
 SAMPLE_FACTOR = 8
 
+FAILED = "<failed>"
+"""Among the locals of an unbatched simulator's block, marks the runs that raised or hung."""
+
 Run = Callable[[Mapping[str, Block]], Iterable[tuple[str, Output]]]
 """Simulates named blocks, and gives each name with its output as soon as that is ready."""
 
@@ -45,7 +48,7 @@ class SimulationCache:
         found = {key: self._read(key, block.rows) for key, block in blocks.items()}
         stored = {key: output for key, output in found.items() if output is not None}
         fresh = dict(run({key: blocks[key] for key in self._sample(stored)}))
-        if all(_digest(_arrays(x)) == _digest(_arrays(stored[key])) for key, x in fresh.items()):
+        if _agree(fresh, stored):
             self._found += _rows(stored.values())
             self._confirmed += _rows(fresh.values())
             outputs = stored
@@ -127,6 +130,24 @@ def require_writable(root: Path) -> None:
             f"`cache` must be a folder that can be written to, but {root} is not "
             f"({error.strerror}). Choose another."
         ) from None
+
+
+def _agree(fresh: Mapping[str, Output], stored: Mapping[str, Output]) -> bool:
+    """Whether blocks that were simulated again came out as they were stored.
+
+    A run can fail by accident, so a row that failed either time is not compared. Accidents strike
+    both times alike, and three standard deviations more of them now count as a change.
+    """
+    only_now = only_then = 0
+    for key, output in fresh.items():
+        pair = output, stored[key]
+        now, then = (z.get(FAILED, np.zeros(len(x), bool)) for x, z in pair)
+        worked = ~(now | then)
+        if len({_digest({k: v[worked] for k, v in _arrays(one).items()}) for one in pair}) > 1:
+            return False
+        only_now += int((now & ~then).sum())
+        only_then += int((then & ~now).sum())
+    return only_now - only_then <= 3 * math.sqrt(only_now + only_then)
 
 
 def _arrays(output: Output) -> dict[str, np.ndarray]:

@@ -43,7 +43,8 @@ def refuse_shared_noise(simulate: Callable[[np.ndarray], Output], trial: Output)
                 "The simulator shares one draw of noise between the rows of a batch: rows with "
                 f"equal params get equal {_name(trial, suspect.nonzero()[0][log_chance.argmin()])}"
                 " within a call, and other values in the next call. Draw noise for each row, as in "
-                "`rng.normal(size=len(mean))` or `rng.normal(mean, spread)`, not `rng.normal()`."
+                "`rng.normal(size=len(mean))` or `rng.normal(mean, spread)`, not `rng.normal()`. "
+                "A Python function of one parameter set needs `batched=False` instead."
             )
         patience = 3 if suspect.all() else 2
         if not suspect.any() or (len(calls) >= patience and not log_chance.any()):

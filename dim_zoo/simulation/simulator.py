@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import joblib
@@ -13,21 +13,23 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.simulation.cache import SimulationCache, key, require_writable
+from dim_zoo.simulation.failures import FailureCount
+from dim_zoo.simulation.pool import on_workers
 from dim_zoo.simulation.prior import Params
 from dim_zoo.simulation.shared_noise import refuse_shared_noise
+from dim_zoo.simulation.time_limit import check_timeout
+from dim_zoo.simulation.unbatched import Unbatched
 from dim_zoo.simulation.workers import (
+    BLOCK,
     Block,
     Output,
     SimulatorError,
     blaming_simulator,
     checked,
-    last_lines,
     run_block,
     run_named_block,
+    take,
 )
-
-BLOCK = 4096
-"""The most rows in one call of a simulator."""
 
 
 class Simulator:
@@ -35,7 +37,8 @@ class Simulator:
 
     Blocks and their seeds depend only on the request, so the number of workers changes nothing.
     A request never simulates more rows than it asks for. Workers and the cache are used once
-    `try_out` has passed.
+    `try_out` has passed. A simulator that is not `batched` is run by `Unbatched`, which uses the
+    workers from the start, and may run a failed row again.
 
     Attributes:
         trial_rows: how many rows the last `try_out` simulated.
@@ -54,15 +57,25 @@ class Simulator:
         self._folder = None if cache is None else Path(cache).expanduser().absolute()
         self._cache: SimulationCache | None = None
         self._tried = self._uses_globals = False
+        self._failures = FailureCount()
+        timeout = check_timeout(timeout, batched)
+        self._unbatched = None if batched else Unbatched(function, n_jobs, timeout, self._failures)
+
+    def reporting(self) -> AbstractContextManager[None]:
+        """Within this, all requests share one warning about failed runs, which comes at its end."""
+        return self._failures.reporting()
 
     def __call__(
         self, params: Params, context: np.ndarray | None, rng: np.random.Generator
     ) -> Output:
         """`(x, locals)` for each row of `params`."""
+        if self._unbatched is not None:
+            with self.reporting():
+                return self._unbatched(_block(params, context, rng), self._cache)
         rows = len(next(iter(params.values())))
         size = self.block_size(rows)
         blocks = [
-            Block(*_take(params, context, slice(start, start + size)), int(rng.integers(2**62)))
+            _block(*take(params, context, slice(start, start + size)), rng)
             for start in range(0, rows, size)
         ]
         outputs = self.run(blocks)
@@ -83,33 +96,25 @@ class Simulator:
 
     def _run_here(self, block: Block) -> Output:
         """Run a block in this thread, where a fault gives a plain traceback."""
-        output, used_globals = run_block(self.function, block, uses_globals=True)
+        try:
+            output, used_globals = run_block(self.function, block, uses_globals=True)
+        except SimulatorError as error:
+            advice = "If it is written for one parameter set at a time, pass `batched=False`."
+            raise SimulatorError(f"{error}\n{advice}") from error.__cause__
         self._uses_globals |= used_globals
         return output
 
     def _run_on_workers(self, blocks: Mapping[str, Block]) -> Iterator[tuple[str, Output]]:
         if not blocks:
             return
-        streams = self._cache and joblib.parallel.get_active_backend()[0].supports_return_generator
-        pool = joblib.Parallel(self.n_jobs, return_as="generator_unordered" if streams else "list")
         task = joblib.delayed(run_named_block)
-        try:
-            yield from pool(
-                task(n, self.function, b, self._uses_globals) for n, b in blocks.items()
-            )
-        except SimulatorError:
-            raise
-        except Exception as error:
-            raise RuntimeError(_worker_failure(error)) from error
+        tasks = (task(n, self.function, b, self._uses_globals) for n, b in blocks.items())
+        yield from on_workers(tasks, self.n_jobs, stream=self._cache is not None)
 
     def try_out(
         self, params: Params, context: np.ndarray | None, rng: np.random.Generator
     ) -> Output:
-        """Simulate a few rows, in blocks of two sizes, so that a fault shows before training.
-
-        The test for shared noise simulates some of them again: usually 6 rows, 12 or 18 where
-        outputs have little or no noise, and at most 60.
-        """
+        """Simulate a few rows, so that a fault shows before training."""
         try:
             inspect.signature(self.function).bind(*[None] * (2 if context is None else 3))
         except TypeError as error:
@@ -122,17 +127,32 @@ class Simulator:
             require_writable(self._folder)
         self._tried = self._uses_globals = False
         self.trial_rows = len(next(iter(params.values())))
+        if self._unbatched is None:
+            trial = self._try_batches(params, context, rng)
+        else:
+            with self.reporting():
+                trial = self._unbatched.try_out(_block(params, context, rng))
+        self._cache = None if self._folder is None else SimulationCache(self._folder, trial)
+        self._tried = True
+        return trial
+
+    def _try_batches(
+        self, params: Params, context: np.ndarray | None, rng: np.random.Generator
+    ) -> Output:
+        """Simulate the rows in blocks of two sizes, and test for shared noise.
+
+        That test simulates some of them again: usually 6 rows, 12 or 18 where outputs have little
+        or no noise, and at most 60.
+        """
         trial = self(params, context, rng)
 
         def again(index: np.ndarray) -> Output:
             self.trial_rows += len(index)
-            output = self(*_take(params, context, index), rng)
+            output = self(*take(params, context, index), rng)
             _require_one_shape([trial, output])
             return output
 
         refuse_shared_noise(again, trial)
-        self._cache = None if self._folder is None else SimulationCache(self._folder, trial)
-        self._tried = True
         return trial
 
 
@@ -172,29 +192,8 @@ class CompiledSimulator(Simulator):
         return checked(arrays, block.rows)
 
 
-def check_timeout(timeout: float | None, batched: bool) -> float | None:
-    return timeout
-
-
-def _take(
-    params: Params, context: np.ndarray | None, index: slice | np.ndarray
-) -> tuple[Params, np.ndarray | None]:
-    some = {name: value[index] for name, value in params.items()}
-    return some, None if context is None else context[index]
-
-
-def _worker_failure(error: Exception) -> str:
-    # Dask is optional, so its exception is known by name.
-    if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
-        return (
-            f"A worker process died ({type(error).__name__}). It may have run out of memory, been "
-            "stopped, or crashed in compiled code. Try fewer workers; with `cache=`, a second fit "
-            "keeps the blocks that were finished."
-        )
-    return (
-        f"The workers could not run the simulation, because of {last_lines(error)}\nCheck that "
-        "they are running and that the simulator can be pickled, or fit without workers."
-    )
+def _block(params: Params, context: np.ndarray | None, rng: np.random.Generator) -> Block:
+    return Block(params, context, int(rng.integers(2**62)))
 
 
 def _require_one_shape(outputs: list[Output]) -> None:

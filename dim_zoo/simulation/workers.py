@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,11 +14,14 @@ from dim_zoo.inference.global_seeds import global_state, seeded_globals
 Output = tuple[np.ndarray, dict[str, np.ndarray]]
 """Observations `[B, ...]`, and the local latents by name."""
 
+BLOCK = 4096
+"""The most rows in one block."""
+
 _GLOBAL_GENERATORS = threading.RLock()
 
 
 class Block(NamedTuple):
-    """The arguments of one call of a simulator."""
+    """Rows that are simulated together: in one call, if the simulator is batched."""
 
     params: dict[str, np.ndarray]
     context: np.ndarray | None
@@ -34,25 +36,41 @@ class SimulatorError(RuntimeError):
     """The simulator itself failed, as opposed to the worker that ran it."""
 
 
+def take(
+    params: Mapping[str, np.ndarray], context: np.ndarray | None, index: slice | np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """Some rows of a simulator's arguments."""
+    some = {name: value[index] for name, value in params.items()}
+    return some, None if context is None else context[index]
+
+
+@contextlib.contextmanager
+def own_globals(seed: int, wait: bool) -> Iterator[bool]:
+    """Seed the global generators for a while, and say whether that was possible.
+
+    The threads of a process share them, so only one block at a time may seed them. A block that
+    finds them taken can `wait` for its turn, or go on without them.
+    """
+    with contextlib.ExitStack() as stack:
+        if owned := _GLOBAL_GENERATORS.acquire(blocking=wait):
+            stack.callback(_GLOBAL_GENERATORS.release)
+            stack.enter_context(seeded_globals(seed))
+        yield owned
+
+
 def run_block(simulator: Callable, block: Block, uses_globals: bool) -> tuple[Output, bool]:
     """Call the simulator on copies of its arguments, and say if it drew from a global generator.
 
-    The threads of a process share its global generators, so only one block at a time may seed
-    them. A simulator that `uses_globals` waits for its turn, and any other runs at once.
+    A simulator that `uses_globals` waits for its turn with them, and any other runs at once.
     """
     rng = np.random.default_rng(block.seed)
     params = {name: value.copy() for name, value in block.params.items()}
     extra = () if block.context is None else (block.context.copy(),)
-    global_seed = int(rng.integers(2**32))
-    with contextlib.ExitStack() as stack:
-        if _GLOBAL_GENERATORS.acquire(blocking=uses_globals):
-            stack.callback(_GLOBAL_GENERATORS.release)
-            stack.enter_context(seeded_globals(global_seed))
+    with own_globals(int(rng.integers(2**32)), wait=uses_globals):
         before = global_state()
         with blaming_simulator(block), np.errstate(all="ignore"):
             result = simulator(params, rng, *extra)
-        # The output is copied because the simulator may hand out the same buffer again.
-        return copy.deepcopy(checked(result, block.rows)), global_state() != before
+        return checked(result, block.rows), global_state() != before
 
 
 def run_named_block(
@@ -76,31 +94,38 @@ def blaming_simulator(block: Block) -> Iterator[None]:
         ) from error
 
 
-def last_lines(error: Exception) -> str:
+def last_lines(error: BaseException) -> str:
     """An exception's class and the end of its message."""
     return f"{type(error).__name__}: " + "\n".join(str(error).strip().splitlines()[-3:])
 
 
 def checked(result: Any, rows: int) -> Output:
-    """What a simulator returned, as arrays of real numbers with `rows` rows."""
-    has_locals = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
-    x, z = result if has_locals else (result, {})
-
-    def array(value: Any, name: str) -> np.ndarray:
-        try:
-            numbers = np.asarray(value)
-        except ValueError:
-            numbers = np.array(None)
-        if numbers.dtype.kind not in "biuf":
-            raise SimulatorError(
-                f"The simulator must return an array of real numbers as {name}, but it returned "
-                f"{str(value)[:80]} ({type(value).__name__}). Return `x` or `(x, {{name: z}})`."
-            )
+    """What a batched simulator returned, as arrays of real numbers with `rows` rows."""
+    x, z = as_arrays(result)
+    for name, numbers in [("x", x), *((repr(name), value) for name, value in z.items())]:
         if numbers.shape[:1] != (rows,):
             raise SimulatorError(
                 f"The simulator ignores the batch size: given {rows} rows of params, it returned "
                 f"{name} of shape {numbers.shape}. Return one row for each row of params."
             )
-        return numbers
+    return x, z
 
-    return array(x, "x"), {str(name): array(value, repr(name)) for name, value in z.items()}
+
+def as_arrays(result: Any) -> Output:
+    """`x` or `(x, {name: z})` as new arrays, since a simulator may hand out one buffer again."""
+    has_locals = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+    x, z = result if has_locals else (result, {})
+    return _array(x, "x"), {str(name): _array(value, repr(name)) for name, value in z.items()}
+
+
+def _array(value: Any, name: str) -> np.ndarray:
+    try:
+        numbers = np.asarray(value)
+    except ValueError:
+        numbers = np.array(None)
+    if numbers.dtype.kind not in "biuf":
+        raise SimulatorError(
+            f"The simulator must return an array of real numbers as {name}, but it returned "
+            f"{str(value)[:80]} ({type(value).__name__}). Return `x` or `(x, {{name: z}})`."
+        )
+    return numbers.copy(order="K")
