@@ -49,15 +49,17 @@ def calibrate(model, observations=5, datasets=300):
 
 @pytest.mark.parametrize("model", [Conjugate(), Conjugate(fails_above=1.0)])
 def test_calibration_passes_an_exact_posterior(model):
-    row = calibrate(model).table.loc["mean"]
-    assert row["p_value"] > 0.01
+    result = calibrate(model)
+    row = result.table.loc["mean"]
+    assert row["p_value"] > 0.01 and result.tarp.p_value > 0.01 and "TARP" in repr(result)
     assert row["90% coverage"] == pytest.approx(0.9, abs=0.05)
 
 
 @pytest.mark.parametrize(("width", "bias"), [(0.6, 0), (1.6, 0), (1, 0.5)])
 def test_calibration_catches_a_wrong_one_and_measures_its_coverage(width, bias):
-    row = calibrate(Conjugate(width=width, bias=bias)).table.loc["mean"]
-    assert row["p_value"] < 1e-3
+    result = calibrate(Conjugate(width=width, bias=bias))
+    row = result.table.loc["mean"]
+    assert row["p_value"] < 1e-3 and (bias or result.tarp.p_value < 1e-3)
     exact = np.diff(stats.norm.cdf(bias + width * stats.norm.ppf([0.05, 0.95])))[0]
     assert row["90% coverage"] == pytest.approx(exact, abs=0.07)
 
@@ -162,7 +164,7 @@ def test_plots_of_one_parameter_show_what_they_are_given(fitted):
     assert [bar.get_height() for bar in axes["ranks"].containers[0]] == [40, 0, 0, 0]
     assert axes["coverage"].lines[0].get_ydata()[25] == 0
     assert axes["check"].lines[0].get_xdata()[0] == x.max()
-    assert "off the scale" in axes["misfit"].get_title()
+    assert "does not fit" in axes["misfit"].get_title()
     plt.close("all")
 
 

@@ -18,16 +18,22 @@ from dim_zoo.data.series import SeriesTable, read_series
 from dim_zoo.data.tables import read_table
 
 TRUE_RATES = {"birth": 1.0, "predation": 0.004, "death": 0.8, "conversion": 0.002}
+MOST_SUBJECTS = 10
+"""Up to this many series of a file are plotted apart."""
 
 
 @dataclasses.dataclass
 class Job:
-    """A model, the arguments of its `fit`, and the true parameters if they are known."""
+    """A model, the arguments of its `fit`, and the true parameters if they are known.
+
+    `labels` holds the arguments with which `plot_trajectories` shows a file in its own terms.
+    """
 
     model: Any
     data: tuple[Any, ...]
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     truth: Mapping[str, float] | None = None
+    labels: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def from_arguments(args: Namespace) -> Job:
@@ -73,7 +79,7 @@ def _predator_prey_job(args: Namespace) -> Job:
     )
     if has_zeros:
         print("There are zeros, so the values are taken as overdispersed Poisson counts.")
-    return Job(model, (table.x,), {"mask": table.mask})
+    return Job(model, (table.x,), {"mask": table.mask}, labels=_labels(model, table, args))
 
 
 def _saved_model_job(args: Namespace) -> Job:
@@ -144,7 +150,19 @@ def _series_job(model: Any, args: Namespace) -> Job:
         print(f"The file's time {table.times[0]:g} is taken as the model's time {design[0]:g}.")
     x = np.full((len(table.x), len(design), len(model.measured)), np.nan)
     x[:, gaps.argmin(1)] = table.x
-    return Job(model, (x,), {"mask": dataclasses.replace(table, x=x).mask})
+    table = dataclasses.replace(table, times=design + shift, x=x)
+    return Job(model, (x,), {"mask": table.mask}, labels=_labels(model, table, args))
+
+
+def _labels(model: Any, table: SeriesTable, args: Namespace) -> dict[str, Any]:
+    """The file's times, the headings given by --column, and for a few series their own names."""
+    headings = _columns(args)
+    return {
+        "times": table.times,
+        "time_label": headings.get("time", "time"),
+        "names": [headings.get(name, name) for name in model.measured],
+        "subjects": table.labels if 1 < len(table.labels) <= MOST_SUBJECTS else False,
+    }
 
 
 def _columns(args: Namespace) -> dict[str, str]:

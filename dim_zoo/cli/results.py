@@ -26,7 +26,8 @@ def save(job: Job, folder: Path, n: int) -> str:
         draws = draw(model, n, seed=0)
         write_csv(draws, folder / outputs.DRAWS)
         save_figure(dz.diagnostics.plot_pairs(draws, job.truth), folder / outputs.POSTERIOR)
-        bands = dz.diagnostics.plot_trajectories(model, job.data[0], job.options.get("mask"))
+        x, mask = job.data[0], job.options.get("mask")
+        bands = dz.diagnostics.plot_trajectories(model, x, mask, **job.labels)
         save_figure(bands, folder / outputs.TRAJECTORIES)
         return f"\n{summary}\n"
     if _generates(model):

@@ -11,15 +11,18 @@ from dim_zoo.diagnostics.plots import (
     plot_predictive,
     plot_ranks,
     plot_stability,
+    plot_tarp,
     plot_trajectories,
 )
 from dim_zoo.diagnostics.predictive import PredictiveCheck, posterior_predictive, predictive_check
 from dim_zoo.diagnostics.stability import ratio_spread, stability_experiment
+from dim_zoo.diagnostics.tarp import Tarp, tarp_coverage
 from dim_zoo.diagnostics.two_sample import c2st
 
 __all__ = [
     "Calibration",
     "PredictiveCheck",
+    "Tarp",
     "c2st",
     "draws_table",
     "plot_coverage",
@@ -32,6 +35,7 @@ __all__ = [
     "plot_reconstructions",
     "plot_samples",
     "plot_stability",
+    "plot_tarp",
     "plot_trajectories",
     "posterior_predictive",
     "predictive_check",
@@ -39,5 +43,6 @@ __all__ = [
     "simulation_based_calibration",
     "stability_experiment",
     "summary",
+    "tarp_coverage",
     "to_arviz",
 ]

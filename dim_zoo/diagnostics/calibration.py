@@ -10,11 +10,12 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from dim_zoo.data.checks import as_finite, as_numbers, check_count
 from dim_zoo.diagnostics.draws import draws_table
 from dim_zoo.diagnostics.predictive import replicate
+from dim_zoo.diagnostics.ranks import rank, uniformity_p_value
+from dim_zoo.diagnostics.tarp import Tarp, credibility
 from dim_zoo.simulation.misspecification import MisfitWarning
 
 _PATIENCE = 200  # simulated data sets in a row that may fail
@@ -28,10 +29,12 @@ class Calibration:
         ranks: the share of posterior draws below the truth, a row to a data set and a column to
             a parameter. They are uniform on (0, 1) when the posteriors are right.
         false_alarms: how many of the fits reported a misfit, though the simulator made the data.
+        tarp: the coverage of the joint posterior, which sees a wrong dependence between parameters.
     """
 
     ranks: pd.DataFrame
     false_alarms: int = 0
+    tarp: Tarp | None = None
 
     def coverage(self, levels: Sequence[float] = (0.5, 0.9)) -> pd.DataFrame:
         """How often each parameter's central interval held the truth, at each of `levels`."""
@@ -41,16 +44,12 @@ class Calibration:
     @property
     def table(self) -> pd.DataFrame:
         """Coverage, and a p-value against uniform ranks that sees both bias and a wrong width."""
-
-        def p_value(ranks: pd.Series) -> float:
-            tests = (stats.kstest(values, "uniform") for values in (ranks, (2 * ranks - 1).abs()))
-            return min(1.0, 2 * min(test.pvalue for test in tests))
-
         coverage = self.coverage().rename(columns=lambda level: f"{level:.0%} coverage")
-        return coverage.assign(p_value=self.ranks.apply(p_value))
+        return coverage.assign(p_value=self.ranks.apply(uniformity_p_value))
 
     def __repr__(self) -> str:
-        return f"{self.table!r}\n{len(self.ranks)} data sets; {self.false_alarms} false alarms."
+        counts = f"{len(self.ranks)} data sets; {self.false_alarms} false alarms."
+        return "\n".join([repr(self.table), *([repr(self.tarp)] if self.tarp else []), counts])
 
 
 def simulation_based_calibration(
@@ -90,7 +89,8 @@ def simulation_based_calibration(
     progress = keras.utils.Progbar(
         check_count(datasets, "datasets"), verbose=verbose, unit_name="fit"
     )
-    ranks, false_alarms, copy = [], 0, None
+    (reference_rng,) = rng.spawn(1)
+    ranks, balls, false_alarms, copy = [], [], 0, None
     for done, (truth, x) in zip(range(datasets), _datasets(model, rows, context, rng)):
         if copy is None or not warm_start:
             copy = model.clone(seed=_next_seed(rng))
@@ -98,10 +98,11 @@ def simulation_based_calibration(
             copy.fit(*((x,) if context is None else (context, x)), verbose=0, **fit_options)
         false_alarms += copy.misfit.rejected
         posterior, true = draws_table(copy.sample_posterior(draws)), draws_table(truth).iloc[0]
-        below, ties = posterior.lt(true).sum(), posterior.eq(true).sum()
-        ranks.append((below + rng.random(len(true)) * (ties + 1)) / (draws + 1))
+        true = true[posterior.columns]
+        ranks.append(rank(posterior, true, rng))
+        balls.append(credibility(posterior.to_numpy(), true.to_numpy(), None, reference_rng))
         progress.update(done + 1)
-    return Calibration(pd.DataFrame(ranks), false_alarms)
+    return Calibration(pd.DataFrame(ranks), false_alarms, Tarp(np.array(balls)))
 
 
 def _datasets(

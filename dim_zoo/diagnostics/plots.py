@@ -10,19 +10,24 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 from scipy import stats
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count
 from dim_zoo.diagnostics.calibration import Calibration
 from dim_zoo.diagnostics.draws import draws_table, point_row
 from dim_zoo.diagnostics.predictive import PredictiveCheck, as_observations, posterior_predictive
+from dim_zoo.diagnostics.tarp import Tarp
+from dim_zoo.simulation.settings import MISFIT_LEVEL
 
 POSTERIOR, REFERENCE, OBSERVED, BAND = "#1f6fb2", "#e08a1e", "#111111", "#d9d9d9"
+REJECTED = "#b2341f"
 MOST_PAIRS = 10  # beyond this many parameters, only the margins are drawn
 MOST_PANELS = 100
+LEVELS = np.linspace(0, 1, 51).tolist()
 
 
 def plot_pairs(
@@ -89,37 +94,87 @@ def plot_trajectories(
     context: Any = None,
     most: int = 10,
     seed: int = 0,
+    subjects: bool | Sequence[str] = False,
+    time_label: str = "time",
 ) -> Figure:
     """The median and the 50% and 90% bands of a new series, under the first `most` series of `x`.
 
-    Observations are `[T]` or `[T, K]`. An `ODEModel` supplies its own `times` and `names`.
+    Args:
+        x: observations, each `[T]` or `[T, K]`.
+        times, names: the T times or dates, and the K variables. An `ODEModel` supplies its own.
+        subjects: True, or a label for each series of `x`, gives each its own panels. Their bands
+            are at its own covariates, and at its own values of an `ODEModel`'s `vary` parameters.
     """
-    if context is None:
-        paths = posterior_predictive(model, 2000, seed=seed)
-    else:
-        paths = np.concatenate(posterior_predictive(model, 200, np.asarray(context)[:most], seed))
-    if paths.ndim not in (2, 3):
-        raise ValueError(
-            f"A series has shape [T] or [T, K], but an observation has shape {paths.shape[1:]}. "
-            "Use `plot_predictive` for other data."
-        )
-    bands = np.nanquantile(np.atleast_3d(paths), [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
-    times = getattr(model, "times", np.arange(bands.shape[1])) if times is None else times
-    names = names or getattr(model, "measured", [f"x[{k}]" for k in range(bands.shape[2])])
+    most, labels = check_count(most, "most"), [""]
     if x is not None:
-        x = np.atleast_3d(as_observations(model, x, context, mask)[0][:most])
-    figure, panels = _panels(len(names), size=(4.6, 3.0), columns=2)
-    for k, (name, axes) in enumerate(zip(names, panels)):
-        low, lower, median, upper, high = bands[..., k]
+        x, context = as_observations(model, x, context, mask)
+    if subjects is not False:
+        labels = _subject_labels(subjects, x)[:most]
+    x, context = (None if given is None else np.asarray(given)[:most] for given in (x, context))
+    paths = _paths(model, x, context, subjects is not False, seed)
+    steps, variables = paths.shape[2:]
+    times = getattr(model, "times", np.arange(steps)) if times is None else times
+    if names is None:
+        numbered = [f"x[{k}]" for k in range(variables)] if variables > 1 else ["x"]
+        names = getattr(model, "measured", numbered)
+    names = [names] if isinstance(names, str) else list(names)
+    if np.shape(times) != (steps,) or len(names) != variables:
+        raise ValueError(
+            f"A series has {steps} times and {variables} variables, but `times` has shape "
+            f"{np.shape(times)} and `names` is {names}. Give one of each."
+        )
+    times = np.asarray(times)
+    if subjects is False:
+        figure, panels = _panels(variables, size=(4.6, 3.0), columns=2)
+    else:
+        columns = variables * max(4 // variables, 1)
+        figure, panels = _panels(len(labels) * variables, (3.2, 2.2), columns, group=variables)
+    bands = np.nanquantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+    for (i, k), axes in zip(np.ndindex(len(labels), variables), panels):
+        low, lower, median, upper, high = bands[:, i % bands.shape[1], :, k]
         axes.fill_between(times, low, high, color=POSTERIOR, alpha=0.18, lw=0, label="90%")
         axes.fill_between(times, lower, upper, color=POSTERIOR, alpha=0.35, lw=0, label="50%")
         axes.plot(times, median, color=POSTERIOR, label="median")
         if x is not None:
-            size = 4 if len(x) == 1 else 2
-            axes.plot(times, x[..., k].T, "o", color=OBSERVED, ms=size)[0].set_label("observed")
-        _finish(axes, x="time", title=name, ticks=5)
+            shown = np.atleast_3d(x if subjects is False else x[i : i + 1])[..., k]
+            size = 4 if len(shown) == 1 else 2
+            axes.plot(times, shown.T, "o", color=OBSERVED, ms=size)[0].set_label("observed")
+        if i:
+            axes.sharey(panels[k])
+            axes.autoscale(axis="y")
+        _finish(axes, x=time_label, y=names[k], title=labels[i], ticks=5)
     _legend(figure, panels[0])
     return figure
+
+
+def _subject_labels(subjects: Any, x: np.ndarray | None) -> list[str]:
+    if x is None:
+        raise ValueError("`subjects` shows each series of `x`, but there is no `x`. Pass the data.")
+    if subjects is True:
+        return [f"series {i}" for i in range(len(x))]
+    if np.shape(subjects) != (len(x),):
+        raise ValueError(
+            f"`subjects` must be True, or a label for each of the {len(x)} series, but it is "
+            f"{str(subjects)[:80]}. To show only some series, pass only those as `x`."
+        )
+    return [str(label) for label in subjects]
+
+
+def _paths(model: Any, x: Any, context: Any, apart: bool, seed: int) -> np.ndarray:
+    """Simulated series `[n, subjects, T, K]`, with one subject if all have the same law."""
+    if apart and getattr(model, "vary", None):
+        paths = model.replicate_series(x, 500, mask=np.isfinite(x), seed=seed)
+    elif context is None:
+        paths = posterior_predictive(model, 2000, seed=seed)[:, None]
+    else:
+        paths = posterior_predictive(model, 200, context, seed)
+    if paths.ndim not in (3, 4):
+        raise ValueError(
+            f"A series has shape [T] or [T, K], but an observation has shape {paths.shape[2:]}. "
+            "Use `plot_predictive` for other data."
+        )
+    paths = paths.reshape(*paths.shape[:3], -1)
+    return paths if apart else paths.reshape(-1, 1, *paths.shape[2:])
 
 
 def plot_ranks(calibration: Calibration) -> Figure:
@@ -138,16 +193,38 @@ def plot_ranks(calibration: Calibration) -> Figure:
 
 def plot_coverage(calibration: Calibration) -> Figure:
     """How often each central interval held the truth. Below the band is overconfident."""
-    levels, count = np.linspace(0, 1, 51), len(calibration.ranks)
-    band = np.array(stats.binom(count, levels).interval(0.99)) / count
-    coverage = calibration.coverage(list(levels))
+    coverage = calibration.coverage(LEVELS)
     figure, panels = _panels(len(coverage))
     for (name, held), axes in zip(coverage.iterrows(), panels):
-        axes.fill_between(levels, *band, color=BAND, label="99% band if right")
-        axes.plot(levels, held, color=POSTERIOR)
+        _coverage_curve(axes, held, len(calibration.ranks))
         _finish(axes, x="level", y="coverage", title=name)
     _legend(figure, panels[0])
     return figure
+
+
+def plot_tarp(result: Tarp | Calibration) -> Figure:
+    """The joint posterior's coverage. Below the band is too narrow or shifted, above too wide."""
+    tarp = result.tarp if isinstance(result, Calibration) else result
+    if not isinstance(tarp, Tarp):
+        raise ValueError(
+            "`plot_tarp` takes the result of `simulation_based_calibration` or `tarp_coverage`, "
+            f"but this {type(result).__name__} holds no TARP coverage."
+        )
+    figure, (axes,) = _panels(1, size=(4.2, 3.8))
+    _coverage_curve(axes, tarp.coverage(LEVELS), len(tarp.credibility))
+    axes.text(0.02, 0.98, "too wide", va="top", color="grey")
+    axes.text(0.98, 0.02, "too narrow or shifted", ha="right", color="grey")
+    title = f"TARP, {len(tarp.credibility):,} data sets ({_p_text(tarp.p_value)})"
+    _finish(axes, x="credibility level", y="coverage", title=title, ticks=6)
+    _legend(figure, axes)
+    return figure
+
+
+def _coverage_curve(axes: Any, held: pd.Series, count: int) -> None:
+    band = np.array(stats.binom(count, LEVELS).interval(0.99)) / count
+    axes.fill_between(LEVELS, *band, color=BAND, label="99% band if right")
+    axes.plot(LEVELS, held, color=POSTERIOR)
+    axes.plot([0, 1], [0, 1], ":", color=OBSERVED, lw=1)
 
 
 def plot_predictive(check: PredictiveCheck) -> Figure:
@@ -164,20 +241,52 @@ def plot_predictive(check: PredictiveCheck) -> Figure:
 
 
 def plot_misfit(model: Any) -> Figure:
-    """The misfit statistic against the χ² law that it has when the simulator made the data."""
+    """How far the data lie from the model's simulations, beside how far its own data would lie.
+
+    The scale is logarithmic, in multiples of the mean statistic of data that the simulator made.
+    """
     misfit = model.misfit
-    if not misfit.degrees_of_freedom:
+    if not (freedom := misfit.degrees_of_freedom):
         raise ValueError("This fit left no degrees of freedom for the misfit test to plot.")
-    law = stats.chi2(misfit.degrees_of_freedom)
-    grid = np.linspace(law.ppf(0.002), law.ppf(0.9999), 200)
-    figure, (axes,) = _panels(1, size=(4.6, 3.0))
-    axes.fill_between(grid, law.pdf(grid), color=POSTERIOR, alpha=0.55, label="if the model fits")
-    axes.axvline(min(misfit.statistic, 1.5 * grid[-1]), color=OBSERVED, label="observed")
-    beyond = ", off the scale" if misfit.statistic > 1.5 * grid[-1] else ""
-    title = f"{misfit.statistic:.3g}{beyond} (p = {misfit.p_value:.2g})"
-    _finish(axes, x=f"χ² with {misfit.degrees_of_freedom:.3g} degrees of freedom", title=title)
+    law = stats.chi2(freedom, scale=1 / freedom)
+    observed = max(misfit.statistic / freedom, 1e-3)
+    # The test resamples, so its own threshold can lie beyond that of the χ² law.
+    critical = max(law.isf(MISFIT_LEVEL), observed)
+    critical = observed / misfit.excess if misfit.excess > 1 else critical
+    low, high = min(max(law.ppf(0.002), 1e-3), observed), max(critical, observed)
+    low, high = low / (high / low) ** 0.1, high * (high / low) ** 0.25
+    grid = np.geomspace(low, high, 2000)
+    density = grid * law.pdf(grid)
+
+    figure, (axes,) = _panels(1, size=(6.6, 2.9))
+    own, level = "data from the model", f"rejected (p < {MISFIT_LEVEL})"
+    axes.fill_between(grid, density / density.max(), color=POSTERIOR, alpha=0.55, lw=0, label=own)
+    axes.axvspan(critical, high, color=REJECTED, alpha=0.12, lw=0, label=level)
+    axes.plot([observed] * 2, [0, 1.08], color=OBSERVED, lw=2, label="your data")
+    axes.text(observed, 1.11, f"{observed:,.{0 if observed >= 100 else 2}f}", ha="center")
+    title = f"{_verdict(misfit)} ({_p_text(misfit.p_value)})"
+    _finish(axes, x="squared distance from the simulations (1 is usual)", title=title)
+    axes.set(xscale="log", xlim=(low, high), ylim=(0, 1.28), yticks=[])
+    if high / low > 8:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.xaxis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
+    axes.spines["left"].set_visible(False)
     _legend(figure, axes)
     return figure
+
+
+def _verdict(misfit: Any) -> str:
+    if not misfit.rejected:
+        return "No misfit found" if misfit.tested else "Not tested: too few simulations"
+    if misfit.excess > 1:
+        return "The model does not fit"
+    return "The model does not fit: its simulations fail too often"
+
+
+def _p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
 def plot_stability(spreads: pd.DataFrame) -> Figure:
@@ -229,12 +338,13 @@ def _limits(samples: Sequence[pd.Series], truth: float) -> tuple[float, float]:
 
 
 def _panels(
-    count: int, size: tuple[float, float] = (2.6, 2.2), columns: int = 5
+    count: int, size: tuple[float, float] = (2.6, 2.2), columns: int = 5, group: int = 1
 ) -> tuple[Figure, list[Any]]:
+    """Rows of at most `columns` panels, as even as they can be without splitting a `group`."""
     if count > MOST_PANELS:
         raise ValueError(f"A plot has at most {MOST_PANELS} panels, but this needs {count}.")
     rows = math.ceil(count / columns)
-    columns = math.ceil(count / rows)
+    columns = group * math.ceil(count / rows / group)
     figsize = (max(size[0] * columns, 3.6), size[1] * rows + 0.4)
     figure = plt.figure(figsize=figsize, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
@@ -244,12 +354,16 @@ def _finish(axes: Any, x: str = "", y: str = "", title: str = "", ticks: int = 3
     """Label and tidy a panel. Names are the user's text, so `$` never starts mathematics."""
     for label, text in ((axes.set_xlabel, x), (axes.set_ylabel, y), (axes.set_title, title)):
         label(text, parse_math=False, fontsize=10)
-    for axis in (axes.xaxis, axes.yaxis):
+    numeric = isinstance(axes.xaxis.get_major_formatter(), ScalarFormatter)  # not dates or words
+    for axis in (axes.xaxis, axes.yaxis) if numeric else (axes.yaxis,):
         axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
-    axes.ticklabel_format(useOffset=False)
+    axes.ticklabel_format(axis="both" if numeric else "y", useOffset=False)
     axes.tick_params(labelsize=8)
     low, high = axes.get_xlim()
-    if high - low < 0.01 * abs(high):  # labels with so many digits would run together
+    if isinstance(axes.xaxis.get_major_locator(), AutoDateLocator):
+        locator = AutoDateLocator(minticks=3, maxticks=ticks + 2, interval_multiples=False)
+        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    elif high - low < 0.01 * abs(high):  # labels with so many digits would run together
         axes.tick_params("x", labelrotation=20)
     axes.spines[["top", "right"]].set_visible(False)
 

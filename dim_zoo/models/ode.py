@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from dim_zoo.data.checks import check_choice, check_count, check_size
-from dim_zoo.data.observations import RowShapes, as_observed
+from dim_zoo.data.observations import RowShapes, as_observed, with_mask
 from dim_zoo.dynamics import measurement, solvers
 from dim_zoo.dynamics.equations import Equation, Field, Params, State
 from dim_zoo.dynamics.noise import normal
@@ -183,6 +183,11 @@ class ODEModel(SimulatorModel):
         """The names of the K measured variables."""
         return list(self.design.columns)
 
+    @property
+    def vary(self) -> list[str]:
+        """The names of the parameters that differ from series to series."""
+        return list(self.design.vary)
+
     def simulate(self, params: Mapping[str, Any], n: int = 1, seed: int | None = None) -> Any:
         """`n` series `[n, T, K]`, for one value of each parameter or for `n` of each."""
         n = check_count(n, "n")
@@ -192,6 +197,22 @@ class ODEModel(SimulatorModel):
             raise ValueError(f"`params` must have 1 or n = {n} values each, but they have {given}.")
         rows = {name: np.repeat(value, n // given, axis=0) for name, value in values.items()}
         return self.run_simulator(rows, seed=seed)
+
+    def replicate_series(self, x: Any, n: int, mask: Any = None, seed: int = 0) -> np.ndarray:
+        """`n` repeats `[n, N, T, K]` of each series of `x`, at its own values of those that `vary`.
+
+        Process and measurement noise are drawn afresh.
+        """
+        series = len(self.shapes.read(with_mask(x, mask), None)[0])
+        # With one seed, the local latents belong to these same draws of the shared parameters.
+        shared = self.sample_posterior(n, seed=seed)
+        own = self.sample_locals(x, n, mask=mask, seed=seed) if self.vary else {}
+        params = {name: np.repeat(values, series, axis=0) for name, values in shared.items()}
+        for name, values in own.items():
+            params[name] = values.reshape(params[name].shape)
+            params[f"{name}_spread"] = np.zeros_like(params[f"{name}_spread"])
+        paths = self.simulate(params, n * series, seed)
+        return paths.reshape(n, series, *paths.shape[1:])
 
     def adapt(self, x: Any, y: Any) -> None:
         if y is not None:
