@@ -25,6 +25,7 @@ setup(
         "threadpoolctl>=3",
         "wrapt",
         "scipy>=1.11",
+        "psutil>=5.9",
         "pandas>=2.1",
         "scikit-learn>=1.4",
         "matplotlib>=3.8",

@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "ImplicitModel": "inference.implicit_model",
     "MisfitWarning": "simulation.misspecification",
+    "FailedRunsWarning": "simulation.failures",
     "SimulatorModel": "models.simulator",
     "ODEModel": "models.ode",
     "LotkaVolterra": "models.lotka_volterra",

@@ -302,7 +302,7 @@ def test_a_fit_gives_the_conjugate_posterior_despite_crashes(tmp_path):
     prior, x = {"mean": tfd.Normal(0.0, 1.0)}, [0.9, 1.6, 0.6]
     options = {"simulations": 2000, "failures": "discarded", "timeout": math.inf}
     model = dz.SimulatorModel(simulator, prior, batched=False, **options)
-    with pytest.warns(FailedRunsWarning, match="no licence") as caught, model.runner().reporting():
+    with pytest.warns(FailedRunsWarning, match="no licence") as caught:
         model.fit(x, verbose=0)
     (message,) = [str(one.message) for one in caught if one.category is FailedRunsWarning]
     assert message.startswith(f"{sum(calls)} of {len(calls):,} runs") and len(calls) <= 2000

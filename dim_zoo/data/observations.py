@@ -44,6 +44,11 @@ class RowShapes:
     x: tuple[int, ...]
     context: tuple[int, ...] | None
 
+    @classmethod
+    def of(cls, x: Any, context: Any) -> RowShapes:
+        """From shapes as a saved file holds them, which is as lists."""
+        return cls(tuple(x), None if context is None else tuple(context))
+
     def __post_init__(self) -> None:
         if not 0 < self.x_size <= MAX_ROW_VALUES - self.context_size:
             raise ValueError(

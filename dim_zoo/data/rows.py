@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.data.checks import as_weights
-from dim_zoo.data.streams import has_weights, is_endless, read_weighted_windows
+from dim_zoo.data.streams import as_dataset, has_weights, is_endless, read_weighted_windows
 
 Arrays = tuple[np.ndarray, ...]
 Reader = Callable[[Any, Any], Arrays]
@@ -194,3 +194,14 @@ def _positive(arrays: Arrays, weights: np.ndarray | None) -> Window:
 
 def _times(weights: np.ndarray | None, factors: np.ndarray) -> np.ndarray:
     return factors if weights is None else weights * factors
+
+
+def in_memory(x: Any, y: Any) -> tuple[Any, Any]:
+    """Arrays as they are, or the whole of a data set, for a model that needs all rows at once."""
+    x = as_dataset(x)
+    if not isinstance(x, tf.data.Dataset) or y is not None:
+        return x, y
+    if is_endless(x):
+        raise ValueError("The data set repeats for ever, so N is unknown. Leave out `repeat()`.")
+    xs, ys = zip(*read_windows(x), strict=True)
+    return np.concatenate(xs), None if ys[0] is None else np.concatenate(ys)

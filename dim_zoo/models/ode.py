@@ -17,6 +17,7 @@ from dim_zoo.dynamics import measurement, solvers
 from dim_zoo.dynamics.equations import Equation, Field, Params, State
 from dim_zoo.dynamics.noise import normal
 from dim_zoo.models.simulator import SimulatorModel
+from dim_zoo.simulation.prior.reading import named_laws, parents_first
 from dim_zoo.simulation.simulator import CompiledSimulator, Output, Simulator
 
 Quantity = float | str
@@ -93,7 +94,7 @@ class ODEModel(SimulatorModel):
         drift: f, as `drift(t, state, params)`. `state` holds a tensor `[B]` for each variable and
             `params` one for each parameter; it returns a term for each variable. It is compiled,
             so write it with arithmetic and `tf` functions.
-        prior: a TFP distribution for each parameter, by name.
+        prior: a law for each parameter, by name, as `SimulatorModel` takes them.
         times: the T increasing times at which every series is measured.
         initial: a quantity for each variable, as a dict by name or as a list.
         diffusion: g: a quantity, one for each variable, or a function like `drift`.
@@ -132,8 +133,7 @@ class ODEModel(SimulatorModel):
         tolerance: float = solvers.TOLERANCE,
         **options: Any,
     ) -> None:
-        if not isinstance(prior, Mapping):
-            raise ValueError(f"`prior` must be a dict of TFP distributions, but it is {prior!r}.")
+        prior = named_laws(prior)
         if not isinstance(initial, Mapping):
             values = [initial] if np.ndim(initial) == 0 else initial
             initial = {f"x{i}": value for i, value in enumerate(values)}  # type: ignore[misc]
@@ -306,9 +306,11 @@ def complete_prior(
     `used` is a nest of quantities. A name in `prior` that nothing uses is refused as a slip.
     """
     wanted = dict.fromkeys(q for q in tf.nest.flatten(used) if isinstance(q, str))
-    for name in prior or ():
+    given = named_laws(prior) if prior else {}
+    known = {**defaults, **given}
+    wanted |= dict.fromkeys(p for parents in parents_first(known).values() for p in parents)
+    for name in given:
         check_choice(name, "each name in prior", wanted)
-    known = {**defaults, **(prior or {})}
     return {name: known[name] for name in wanted if name in known}
 
 

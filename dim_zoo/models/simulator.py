@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import warnings
@@ -16,8 +15,8 @@ import tensorflow as tf
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
 from dim_zoo.data.observations import RowShapes, as_observed, flat_rows, repeats_values, with_mask
-from dim_zoo.data.rows import Arrays, Rows, read_windows
-from dim_zoo.data.streams import as_dataset, is_endless
+from dim_zoo.data.rows import Arrays, Rows, in_memory
+from dim_zoo.inference.cloning import constructor, untrained
 from dim_zoo.inference.global_seeds import seeded_globals
 from dim_zoo.inference.implicit_model import ImplicitModel, Run
 from dim_zoo.inference.objective import RATIO_LOSSES
@@ -27,6 +26,7 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.layers.embeddings import Embedding
+from dim_zoo.simulation.answer import fit_answer
 from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, TRIAL_ROWS, Budget
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
@@ -43,8 +43,10 @@ from dim_zoo.simulation.record import CLASSES, Record
 from dim_zoo.simulation.result import Report, Result
 from dim_zoo.simulation.rounds import FitRecord, HeadSteps, Round, Strategy
 from dim_zoo.simulation.sequential import Sequential
-from dim_zoo.simulation.simulator import CompiledSimulator, Simulator, check_timeout
+from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
+from dim_zoo.simulation.smc import maximise
 from dim_zoo.simulation.threads import one_blas_thread
+from dim_zoo.simulation.time_limit import check_timeout
 
 STRATEGIES: dict[str, type[Strategy]] = {"calibrated": Sequential, "published": Published}
 
@@ -74,7 +76,8 @@ class SimulatorModel(ImplicitModel):
     Args:
         simulator: `simulator(params, rng[, context])`, where `params` is `{name: [B, ...]}`. It
             returns `x [B, ...]` or `(x, {name: z [B, ...]})`, with NaN in a row that fails.
-        prior: a continuous TFP distribution for each parameter, by name.
+        prior: for each name, a continuous law of TFP or SciPy, or a function of other parameters
+            that returns one.
         seed: fixes every result.
         simulations: a hard cap on the rows simulated in one `fit`.
         posterior: the family of q(β): "gaussian", "mean_field", "flow" or "point". With "auto",
@@ -190,7 +193,7 @@ class SimulatorModel(ImplicitModel):
         An epoch is a round. Without `epochs`, rounds go on until the proposal has settled.
         Calibration and the misfit test end the fit, also after an early stop.
         """
-        x, y = _in_memory(x, y)
+        x, y = in_memory(x, y)
         x, y = (with_mask(x, mask), y) if y is None else (x, with_mask(y, mask))
         arguments = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
         verbose = arguments.get("verbose", "auto")
@@ -198,7 +201,7 @@ class SimulatorModel(ImplicitModel):
         self.progress = Progress(1 if verbose == "auto" else verbose)
         if self.layout and self.strategy.stacked and not isinstance(self.ratio_head, StackedHead):
             arguments.pop("initial_epoch", None)  # the rounds in a file of format 1 had no stack
-        with one_blas_thread():
+        with one_blas_thread(), self.runner().reporting():
             return super().fit(**arguments)
 
     @all_or_nothing
@@ -218,7 +221,8 @@ class SimulatorModel(ImplicitModel):
         self.adapt(*data)
         self.prepare_steps()
         self.progress, self.stop_training = Progress(verbose), False
-        Pretrained(self, *self._experiment(self.rows(*data))).pretrain(steps)
+        with self.runner().reporting():
+            Pretrained(self, *self._experiment(self.rows(*data))).pretrain(steps)
 
     def adapt(self, x: Any, y: Any) -> None:
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
@@ -237,7 +241,7 @@ class SimulatorModel(ImplicitModel):
         self, x: Any, context: Any, masked: bool, discrete: bool | None = None
     ) -> None:
         """Without `discrete`, the head has no densities: it is the classifier alone."""
-        shapes, size = _row_shapes(x, context), self.prior.size
+        shapes, size = RowShapes.of(x, context), self.prior.size
         if self.layout and (self.shapes, self.layout["masked"]) == (shapes, masked):
             classifier = getattr(self.ratio_head, "classifier", self.ratio_head)
         else:
@@ -267,7 +271,7 @@ class SimulatorModel(ImplicitModel):
 
     @property
     def shapes(self) -> RowShapes:
-        return _row_shapes(self.layout["x"], self.layout["context"])
+        return RowShapes.of(self.layout["x"], self.layout["context"])
 
     @property
     def last_round(self) -> Round | None:
@@ -285,7 +289,7 @@ class SimulatorModel(ImplicitModel):
         return self.shapes.read(*((x, None) if y is None else (y, x)))
 
     def rows(self, x: Any, y: Any = None) -> Rows:
-        return super().rows(*_in_memory(x, y))
+        return super().rows(*in_memory(x, y))
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         return self.strategy.rounds, self.strategy.batch_size
@@ -304,7 +308,7 @@ class SimulatorModel(ImplicitModel):
         return self.updates, self.head_steps if "head" in self.updates else None
 
     def compiled_loop(self) -> Callable:
-        if self.run_eagerly or self.jit_compile:
+        if self.run_eagerly or (self.jit_compile and self.updates == ("head",)):
             return super().compiled_loop()
         if self.updates != ("head",) or self.embedding is not None or not self._decays:
             return traced(self._loop)  # it runs a user's prior, layer or optimiser
@@ -342,7 +346,7 @@ class SimulatorModel(ImplicitModel):
         rng = generator(self.seed, "finish")
         result = self.strategy(self, *self._experiment(rows)).finish(rng)
         if self.strategy.stacked and self.posterior != "auto":
-            result.fit(self.q, self.posterior, self.reader(), rng)
+            fit_answer(self.q, self.posterior, result, self.reader(), rng)
         self.record.value.result = result
         if result.misfit.rejected:
             warnings.warn(result.misfit.message, MisfitWarning, stacklevel=5)
@@ -391,6 +395,27 @@ class SimulatorModel(ImplicitModel):
         self._result()
         return self.prior.to_params(self._draws_of_beta(self._count(n), self._generator(seed)))
 
+    @one_blas_thread()
+    def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
+        """The posterior's log density `[B]`, normalised, in the units of `params`."""
+        result = self._result()
+        if self.posterior == "point":
+            raise ValueError('posterior="point" has no density. Fit with the default posterior.')
+        density = result.log_density(self.reader()) if self._sampled else self.q.log_prob
+        return self.prior.log_prob_of_values(density, params)
+
+    @one_blas_thread()
+    def posterior_mode(self) -> Params:
+        """`{name: value}` where `log_prob` is greatest."""
+        result = self._result()
+        if self._sampled:
+            beta = result.mode(self.reader())
+        else:
+            beta = self._draws_of_beta(2048, generator(self.seed, "mode"))
+            density = self.prior.per_value(self.q.log_prob)
+            beta = beta[0] if self.posterior == "point" else maximise(density, beta)
+        return {name: values[0] for name, values in self.prior.to_params(beta[None]).items()}
+
     def sample_locals(
         self, x: Any, n: int, context: Any = None, mask: Any = None, seed: int | None = None
     ) -> Params:
@@ -427,9 +452,14 @@ class SimulatorModel(ImplicitModel):
 
     @one_blas_thread()
     def _draws_of_beta(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        if self.posterior == "auto" and self.method != "published":
+        if self._sampled:
             return self._result().draws(n, self.reader(), rng)
         return self.q.sample(n, rng)[0]
+
+    @property
+    def _sampled(self) -> bool:
+        """Whether the answer is the corrected head's own posterior, and not q."""
+        return self.posterior == "auto" and self.method != "published"
 
     def _generator(self, seed: int | None) -> np.random.Generator:
         seed, counter = self.next_draw(seed)
@@ -456,11 +486,7 @@ class SimulatorModel(ImplicitModel):
     def clone(self, **changes: Any) -> Any:
         """An unfitted model with the same simulator and settings, but for `changes`."""
         if self.embedding is not None:
-            config = keras.saving.serialize_keras_object(self.embedding)
-            fresh = keras.saving.deserialize_keras_object(
-                config, {config["class_name"]: type(self.embedding)}
-            )
-            changes = {"embedding": fresh} | changes
+            changes = {"embedding": untrained(self.embedding)} | changes
         twin = self._constructor(**changes)
         for name in self.functions:
             if name not in changes:
@@ -469,10 +495,7 @@ class SimulatorModel(ImplicitModel):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         model = super().__new__(cls)
-        names = list(inspect.signature(cls.__init__).parameters.values())[1 : 1 + len(args)]
-        if all(name.kind is name.POSITIONAL_OR_KEYWORD for name in names):
-            args, kwargs = (), dict(zip((name.name for name in names), args)) | kwargs
-        object.__setattr__(model, "_constructor", functools.partial(cls, *args, **kwargs))
+        object.__setattr__(model, "_constructor", constructor(cls, args, kwargs))
         return model
 
     def fixed_settings(self) -> dict[str, Any]:
@@ -494,18 +517,3 @@ class SimulatorModel(ImplicitModel):
         if isinstance(config["prior"], list):
             config["prior"] = Prior.from_description(config["prior"])
         return super().from_config(config)
-
-
-def _row_shapes(x: Any, context: Any) -> RowShapes:
-    return RowShapes(tuple(x), None if context is None else tuple(context))
-
-
-def _in_memory(x: Any, y: Any) -> tuple[Any, Any]:
-    """A posterior is of all the data, so a data set is read whole."""
-    x = as_dataset(x)
-    if not isinstance(x, tf.data.Dataset) or y is not None:
-        return x, y
-    if is_endless(x):
-        raise ValueError("The data set repeats for ever, so N is unknown. Leave out `repeat()`.")
-    xs, ys = zip(*read_windows(x), strict=True)
-    return np.concatenate(xs), None if ys[0] is None else np.concatenate(ys)

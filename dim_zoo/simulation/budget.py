@@ -71,8 +71,9 @@ class Budget:
 
     @property
     def proposal_observations(self) -> float:
-        """The most observations that a proposal counts. An uncalibrated head looks closer."""
-        closer = (1 - self.calibrated) * min(self.observations / 20, (self.cap or 0) / 500)
+        """The most observations that a proposal counts. A regression needs a wide one."""
+        afforded = min(math.sqrt(self.cap or UNLIMITED) / 2, settings.CLOSEST_PROPOSAL)
+        closer = min(self.observations / 4, afforded) * (1 - self.regression_share)
         most = max(settings.PROPOSAL_OBSERVATIONS, closer)
         return min(settings.TEMPERING * self.observations, most)
 

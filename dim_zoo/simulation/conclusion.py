@@ -51,12 +51,11 @@ def _edges(
     """Edges that the predictive simulations show, placed by more simulations if there are any."""
     if not budget.calibrated or experiment.context is not None or experiment.width > MAX_COLUMNS:
         return []
-    rows, beta = checked.rows, checked.beta
-    if not find_edges(rows, head.points(beta), experiment.x):
-        return []
-    if count := budget.edge_rows(experiment.used):
-        more = particles[rng.integers(len(particles), size=count)]
-        trials = experiment.run(more, rng)
-        rows = np.vstack([rows, trials.rows[trials.worked]])
-        beta = np.vstack([beta, more[trials.worked]])
+    edges = find_edges(checked.rows, head.points(checked.beta), experiment.x)
+    if not edges or not (count := budget.edge_rows(experiment.used)):
+        return edges
+    more = particles[rng.integers(len(particles), size=count)]
+    trials = experiment.run(more, rng)
+    rows = np.vstack([checked.rows, trials.rows[trials.worked]])
+    beta = np.vstack([checked.beta, more[trials.worked]])
     return find_edges(rows, head.points(beta), experiment.x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,6 +14,7 @@ from scipy import special
 
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
+from dim_zoo.inference.tracing import traced
 from dim_zoo.layers.gated import Affine, silu
 from dim_zoo.simulation.mixture import Mixture, component_count, fit_components, fit_gaussian
 
@@ -44,13 +46,34 @@ class Gaussian(keras.Layer):
         """Maximise the likelihood of `beta`. Unlike the ELBO, this never leaves a mode out."""
         self.move_to(beta)
 
+    def descent(self, rate: float, steps: int) -> Callable[[np.ndarray, np.ndarray], None]:
+        """A function that takes one of `steps` steps down the mean of `weights` · log q(`beta`)."""
+        variables = self.trainable_variables
+        optimizer = FusedAdam(keras.optimizers.schedules.CosineDecay(rate, steps))
+        optimizer.build(variables)
+
+        def step(beta: tf.Tensor, weights: tf.Tensor) -> None:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(weights * self.log_prob(beta))
+            optimizer.apply(tape.gradient(loss, variables), variables)
+
+        return traced(step) if variables else lambda beta, weights: None
+
     def draw(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """β `[B, d]` from standard normal noise, and log q(β)."""
         w, log_volume = self.transform(noise)
+        beta = self.centre + tf.matmul(tf.cast(w, tf.float64), self.root, transpose_b=True)
+        return beta, self._log_q(noise, log_volume)
+
+    def log_prob(self, beta: tf.Tensor) -> tf.Tensor:
+        """log q(β)."""
+        w = tf.linalg.triangular_solve(self.root, tf.transpose(beta - self.centre))
+        return self._log_q(*self.inverse(tf.cast(tf.transpose(w), tf.float32)))
+
+    def _log_q(self, noise: tf.Tensor, log_volume: tf.Tensor) -> tf.Tensor:
         log_q = -tf.reduce_sum(noise**2 + math.log(2 * math.pi), 1) / 2 - log_volume
         log_root = tf.reduce_sum(tf.math.log(tf.linalg.diag_part(self.root)))
-        beta = self.centre + tf.matmul(tf.cast(w, tf.float64), self.root, transpose_b=True)
-        return beta, tf.cast(log_q, tf.float64) - log_root
+        return tf.cast(log_q, tf.float64) - log_root
 
     def expectation(self, seeds: Seeds) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """β, log q(β), and the weights that make a sum over them an unbiased mean under q."""
@@ -63,9 +86,21 @@ class Gaussian(keras.Layer):
 
     def transform(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """w, and the log Jacobian of w in the noise."""
-        log_scale = tf.reduce_sum(self.affine[1:] * np.eye(self.size, dtype="f"), 0)
-        mixed = noise + tf.matmul(noise, self.affine[1:] * self.couplings())
-        return self.affine[0] + mixed * tf.exp(log_scale), tf.reduce_sum(log_scale)
+        upper, log_volume = self._factor()
+        return self.affine[0] + tf.matmul(noise, upper), log_volume
+
+    def inverse(self, w: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The noise that gives w, and the same log Jacobian."""
+        upper, log_volume = self._factor()
+        noise = tf.linalg.triangular_solve(tf.transpose(upper), tf.transpose(w - self.affine[0]))
+        return tf.transpose(noise), log_volume
+
+    def _factor(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The transpose of L, and its log determinant."""
+        unit = np.eye(self.size, dtype="f")
+        log_scale = tf.reduce_sum(self.affine[1:] * unit, 0)
+        upper = (unit + self.affine[1:] * self.couplings()) * tf.exp(log_scale)
+        return upper, tf.reduce_sum(log_scale)
 
     def couplings(self) -> np.ndarray:
         return np.triu(np.ones((self.size, self.size), "f"), 1)
@@ -92,7 +127,7 @@ class Point(Gaussian):
 class Flow(Gaussian):
     """A normalising flow: coupling layers of rational quadratic splines (Durkan et al., 2019)."""
 
-    LAYERS, BINS, BOUND = 4, 12, 4.0
+    LAYERS, BINS, BOUND, STEPS = 4, 12, 4.0, 1000
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
@@ -106,26 +141,19 @@ class Flow(Gaussian):
 
     def fit_to(self, beta: np.ndarray, rng: np.random.Generator) -> None:
         self.move_to(beta)
-        white = fit_gaussian(beta).whiten(beta)[0].T.astype(np.float32)
-        steps = 1000
-        variables = [v for layer in (*self.hidden, *self.knots) for v in layer.weights]
-        optimizer = FusedAdam(keras.optimizers.schedules.CosineDecay(1e-2, steps))
-        optimizer.build(variables)
-
-        @tf.function(autograph=False)
-        def step(w: tf.Tensor) -> None:
-            with tf.GradientTape() as tape:
-                noise, log_volume = self._splines(w, inverse=True)
-                loss = tf.reduce_mean(tf.reduce_sum(noise**2, 1) / 2 - log_volume)
-            optimizer.apply(tape.gradient(loss, variables), variables)
-
-        for _ in range(steps):
-            step(white[rng.integers(len(white), size=256)])
+        step = self.descent(1e-2, self.STEPS)
+        for _ in range(self.STEPS):
+            step(beta[rng.integers(len(beta), size=256)], -np.ones(256))
 
     def transform(self, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         bent, spline_volume = self._splines(noise, inverse=False)
         w, log_volume = super().transform(bent)
         return w, log_volume + spline_volume
+
+    def inverse(self, w: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        bent, log_volume = super().inverse(w)
+        noise, spline_volume = self._splines(bent, inverse=True)
+        return noise, log_volume - spline_volume
 
     def _splines(self, w: tf.Tensor, inverse: bool) -> tuple[tf.Tensor, tf.Tensor]:
         log_volume = tf.zeros(())

@@ -19,7 +19,7 @@ from dim_zoo.simulation.posterior import Likelihood, particle_count, tempered
 from dim_zoo.simulation.proposal import START_ROWS, covering
 from dim_zoo.simulation.rounds import Round, Simulations, require_enough
 from dim_zoo.simulation.sequential import Sequential
-from dim_zoo.simulation.settings import MISFIT_REACH, TEMPERING
+from dim_zoo.simulation.settings import MISFIT_REACH, TEMPERING, UNTUNED_PARAMETERS
 from dim_zoo.simulation.whitening import bounded
 
 ROUND_STEPS, ROWS_PER_STEP = 1000, 100
@@ -27,8 +27,6 @@ ROUND_STEPS, ROWS_PER_STEP = 1000, 100
 TUNING_STEPS = 900
 TRIAL_ROWS = 4096
 """Simulations that show whether the head is sharp enough for these data."""
-UNTUNED_PARAMETERS = 4
-"""Over more parameters, features learned on the whole prior are too blunt as they are."""
 
 
 class Pretrained(Sequential):
@@ -59,7 +57,9 @@ class Pretrained(Sequential):
         plan = super().plan(epoch, run, rng)[1]
         self.choose_steps(TUNING_STEPS)
         rows = min(plan.rows, TRIAL_ROWS)
-        return self._guess(self.budget.proposal_observations, rng), replace(plan, rows=rows)
+        return self._guess(self.informed_budget().proposal_observations, rng), replace(
+            plan, rows=rows
+        )
 
     def train(
         self, new: Simulations | None, plan: Plan, run: Run, rng: Generator
@@ -73,14 +73,18 @@ class Pretrained(Sequential):
             return self._as_it_is(start, new, rng)
         steps = plan.steps
         if sharp and run.automatic:
-            model.stop_training, steps = True, TUNING_STEPS
             if rows := budget.plan(0, True, self.experiment.used, 1).rows:
-                new = Simulations.join([new, self.simulate(new.proposal, rows, rng)], same_law=True)
+                # A head from the whole prior is blunt, so the trial first sharpens the proposal.
+                proposal = super().train(new, plan, run, rng)[0].proposal
+                new = self.simulate(proposal, rows, rng)
+            model.stop_training, steps = True, TUNING_STEPS
         elif not sharp:
             cautious = self._guess(TEMPERING, rng)
             if rows := budget.plan(0, False, self.experiment.used, None).rows:
                 new = self.simulate(cautious, rows, rng)
+        stop, model.stop_training = model.stop_training, False
         state, logs = super().train(new, replace(plan, steps=steps), run, rng)
+        model.stop_training |= stop
         self.record.pretrained = None
         return state, logs
 
@@ -99,7 +103,7 @@ class Pretrained(Sequential):
 
     def _is_sharp(self, new: Simulations, rng: Generator) -> bool:
         """Whether the guess is as narrow as its observations allow, and gives data like them."""
-        head, n = self.model.reader(), self.budget.proposal_observations
+        head, n = self.model.reader(), self.informed_budget().proposal_observations
 
         def features(rows: np.ndarray) -> np.ndarray:
             return np.hstack([head.features(rows), head.encoding.scaling(rows)[:, 0, :128]])
@@ -127,7 +131,7 @@ class Pretrained(Sequential):
             )
             self.record.pretrained = start = replace(start, encoding=encoding)
         model.guide.move_to(new.beta[: particle_count(self.prior.size)])
-        model.tempered.assign(self.budget.proposal_observations)
+        model.tempered.assign(self.informed_budget().proposal_observations)
         logs = model.test_step(model.observed_batch(self.experiment.some_observed(256, rng)))
         state = replace(start, proposal=new.proposal, settled=True)
         return state, {k: float(v) for k, v in logs.items()} | {"head_loss": start.head_loss}

@@ -47,7 +47,11 @@ def variational_loss(model: Any, observed: Encoded, baseline: tf.Tensor, seeds: 
     ratios = head.call(observed, beta, values) - baseline[:, None]
     log_ratio = tf.linalg.matvec(ratios, tf.cast(weights, tf.float32))
     # Beyond the simulations the head can rise without end, so a steep wall keeps q within them.
-    wall = 10 * tf.square(head.region.overshoot(beta)) * tf.cast(1 + model.tempered, tf.float64)
+    wall = (
+        settings.WALL
+        * tf.square(head.region.overshoot(beta))
+        * tf.cast(1 + model.tempered, tf.float64)
+    )
     kl = tf.cast(tf.reduce_sum(weights * (log_q - log_prior - jacobian + wall)), tf.float32)
     loss = negative_elbo(log_ratio, kl, model.tempered)
     return {"loss": loss, "log_ratio": tf.reduce_mean(log_ratio)}

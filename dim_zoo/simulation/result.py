@@ -1,20 +1,19 @@
-"""What a simulator model's fit found, and how q(β) and draws follow from it."""
+"""What a simulator model's fit found, and the draws, mode and density that follow from it."""
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import special
 
-from dim_zoo.simulation.families import Gaussian
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.locals import LocalPosterior
 from dim_zoo.simulation.misspecification import Misfit
 from dim_zoo.simulation.mixture import Mixture
-from dim_zoo.simulation.posterior import Likelihood
-from dim_zoo.simulation.smc import effective_share, move
+from dim_zoo.simulation.posterior import Likelihood, particle_count
+from dim_zoo.simulation.settings import UNSEEN
+from dim_zoo.simulation.smc import LogDensity, maximise, move
 
 
 @dataclass
@@ -47,23 +46,16 @@ class Result:
             draws.append(move(points, density, self.guide, rng, moves=4))
         return np.vstack(draws)[:n]
 
-    def fit(self, q: Gaussian, family: str, head: HeadReader, rng: np.random.Generator) -> None:
-        """Fit the family of the answer to the corrected head, and check it by importance."""
-        q.move_to(self.particles)
-        if family == "point":
-            density = self.likelihood.posterior(head, jacobian=False)
-            start, root = self.particles[density(self.particles).argmax()], q.root.numpy()
-            best = optimize.minimize(
-                lambda w: -density((start + root @ w)[None])[0], 0 * start, method="Powell"
-            )
-            q.centre.assign(start + root @ best.x)
-        else:
-            q.fit_to(self.draws(16_384, head, rng), rng)
-            beta, log_q = q.sample(4096, rng)
-            share = effective_share(self.likelihood.posterior(head)(beta) - log_q)
-            if not share >= 0.3:
-                warnings.warn(
-                    f"posterior={family!r} cannot take the posterior's shape: only "
-                    f"{share:.0%} of its draws count as exact ones. Use posterior='auto'.",
-                    stacklevel=5,
-                )
+    def mode(self, head: HeadReader) -> np.ndarray:
+        """The β at which the density of the user's values is greatest."""
+        return maximise(self.likelihood.posterior(head, jacobian=False), self.particles)
+
+    def log_density(self, head: HeadReader) -> LogDensity:
+        """The normalised density of β, whose constant comes from importance sampling."""
+        density, guide = self.likelihood.posterior(head), self.guide.with_tails(0.1)
+        beta = guide.sample(8 * particle_count(self.particles.shape[1]), np.random.default_rng(0))
+        log_q = guide.log_prob(beta) - beta.shape[1] * np.log(2 * np.pi) / 2
+        constant = special.logsumexp(density(beta) - log_q) - np.log(len(beta))
+        return lambda beta: np.logaddexp(
+            np.log1p(-UNSEEN) + density(beta) - constant, np.log(UNSEEN) + head.prior.at(beta)[1]
+        )

@@ -38,14 +38,14 @@ class Simulations:
         return len(self.rows)
 
     @staticmethod
-    def join(parts: list[Simulations], same_law: bool = False) -> Simulations:
+    def join(parts: list[Simulations]) -> Simulations:
         """All the simulations."""
         if len(parts) == 1:
             return parts[0]
         arrays = zip(*((part.rows, part.beta, part.worked, part.fold) for part in parts))
         proposal = Mixture.join([part.proposal for part in parts], [len(part) for part in parts])
         rows, beta, worked, fold = map(np.concatenate, arrays)
-        return Simulations(rows, beta, worked, fold, parts[0].proposal if same_law else proposal)
+        return Simulations(rows, beta, worked, fold, proposal)
 
 
 @dataclass

@@ -22,9 +22,7 @@ from dim_zoo.simulation.heads.encoding import MAX_COLUMNS, Encoding
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.heads.stack import PARTS, WIDE
 from dim_zoo.simulation.heads.training import HeldOut, TrainingSet
-from dim_zoo.simulation.mixture import (
-    Mixture,
-)
+from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.posterior import particle_count
 from dim_zoo.simulation.proposal import covering, propose, variational_loss
 from dim_zoo.simulation.result import Result
@@ -92,19 +90,21 @@ class Sequential(Strategy):
         self, new: Simulations | None, plan: Plan, run: Run, rng: Generator
     ) -> tuple[Round, dict[str, float]]:
         state, data = self.train_head(self._pooled(new), run.with_steps(plan.steps), rng)
-        state, logs = propose(self.model, state, data, self.budget.proposal_observations, run, rng)
+        most = self.informed_budget().proposal_observations
+        state, logs = propose(self.model, state, data, most, run, rng)
         return state, logs | {"head_loss": state.head_loss}
 
     def finish(self, rng: Generator) -> Result:
-        return conclude(self.model, self.experiment, self._informed_budget(), rng)
+        return conclude(self.model, self.experiment, self.informed_budget(), rng)
 
-    def _informed_budget(self) -> Budget:
+    def informed_budget(self) -> Budget:
+        """The budget, given which parts the stack has come to rely on."""
         shares = self.model.ratio_head.shares.numpy()
         return replace(self.budget, likelihood_share=shares[0] / max(shares.sum(), 1e-9))
 
     def _parts(self, plan: Plan) -> tuple[str, ...]:
         """What a round trains. If calibration will keep only features, the last needs no more."""
-        budget = self._informed_budget()
+        budget = self.informed_budget()
         if not plan.last or budget.regression_share < 1:
             return PARTS
         # The likelihood's scores cost in proportion to its columns, on every simulation.

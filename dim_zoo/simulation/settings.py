@@ -19,9 +19,14 @@ SURPRISE = 12.0
 """One held-out simulation costs at most about this many nats, so that no outlier picks a model."""
 NEGLIGIBLE_SHARE = 0.1
 """A part with under this fraction of the greatest weight is left out, which saves its time."""
-SAMPLING_ERROR = 2.0
+PRICE = 2.0
+"""Nats over a held-out fold that a further part must gain, as in Akaike's criterion."""
+SAMPLING_ERROR = 1.0
 """A head is worth at most its simulations over this many observations. Its members share most of
 their simulations, so their disagreement does not show this error."""
+SHRINKAGE_ERROR = WEIGHT_PRECISION
+"""The bias from the prior on the weights, in units of parameters per simulation. It pulls every
+member the same way, so their disagreement does not show it either."""
 UNNORMALISED_ERROR = 20.0
 """The error of the posterior and classifier parts, in units of parameters per simulation."""
 DISAGREEMENT = 0.4
@@ -32,13 +37,15 @@ variance is noise of training, which their mean does not have."""
 
 TEMPERING = 0.6
 """A proposal is the posterior as if of this share of the observations, so it covers the tails."""
-PROPOSAL_OBSERVATIONS = 8.0
-"""A proposal counts at most this many. Any narrower, and one x says too little about β."""
-SHRINKAGE = 4.0
+PROPOSAL_OBSERVATIONS, CLOSEST_PROPOSAL = 8.0, 50.0
+"""A proposal counts at most this many: the first for a head that lends only its features, and the
+second for one that keeps its shape. Any narrower, and one x says too little about β. Any wider, and
+the networks are spent on parameters that the data rule out, which biases them where it matters."""
+SHRINKAGE = 8.0
 """From one proposal to the next, that count grows by at most this factor. Over a region that is
 far too wide the head is coarse, and its error is the same in every observation."""
 POOLED_ROUNDS = 5
-POOLED_WIDTH = 2.5
+POOLED_WIDTH = 1.7
 """Under a cap, a round also trains on the last few rounds that are at most this many times as wide.
 Wider ones would spend the networks on parameters that are already ruled out."""
 SETTLED_WIDTH, SETTLED_SHIFT, SETTLED_NATS = 0.4, 1.5, 0.3
@@ -47,6 +54,10 @@ direction, lies within so many deviations of it, and gains few nats for each par
 REGION_MARGIN = 1.8
 """The posterior is zero further than √d plus this many deviations from every component of the
 proposals, because the head can be anything where there were no simulations."""
+WALL = 10.0
+"""For the same reason, q pays this times the square of the distance that it strays beyond that."""
+UNTUNED_PARAMETERS = 4
+"""Over more parameters, a pretrained head's features are too blunt to calibrate as they are."""
 
 # Calibration
 
@@ -65,6 +76,51 @@ TILT_PARAMETERS = 12
 """With more parameters the regression serves at any N, since the sum of densities is too slow."""
 HEAD_ROWS = 8192
 """The densities are summed over at most this many observations, and the rest count as error."""
+TEMPERATURE_SPREAD = 0.15
+"""How far from 1 a tilt's temperature is expected to be, since stacking has set it once already."""
+
+# Calibration by regression
+
+EMBEDDING_ROWS = 10_000
+"""A stage with fewer simulations could not sift the classifier's features, and uses only scores."""
+FEATURE_REACH = (4, 2)
+"""Features are cut at this many times their usual length, below and from 1,000 observations. Among
+few observations, the extreme ones say much about the posterior's shape."""
+NOISE_EDGE = (1.1, 1.8)
+"""A direction counts if it changes with β by this many times what Normal noise would. The second
+applies past one direction for each parameter, where heavy tails could pass for information."""
+FAINT_SIGNAL = 0.03
+"""A direction is dropped if all the data move it by less than this many variances of its noise."""
+NEGLIGIBLE_SKEW = 0.05
+"""Under this many nats of skew, the features' mean is taken as Normal, which is less noisy."""
+LEVEL_PARAMETERS = 5
+"""Curvature that is spread over more parameters goes unseen, and wide stages then bias the level of
+the fit. So that is taken from the narrow stages alone."""
+OMITTED_TERMS = 2.5
+"""Terms too faint to be chosen raise the fit's error at the data by about this factor."""
+
+# Edges of the likelihood
+
+EDGE_TAIL = 100
+"""How many of the most extreme simulations show whether the density jumps, for each term of the
+plane. With few, any tail would look like an edge, since the plane can lean on chance."""
+EDGE_POWER = (0.75, 1.3)
+"""The chance of lying within t of an edge grows as a power of t, which is 1 at a jump."""
+EDGE_GAIN = 0.6
+"""An edge is left out if its posterior is already under this share of the width that it would get.
+Then it hardly moves with β, or other data say more about it."""
+EDGE_MOVEMENT = 2.5
+"""Nor is it used unless it moves with β by this many times its own error."""
+
+# The answer
+
+ANSWER_LOSS = 0.05
+"""q keeps its start if training lowers its mean log density of the head's own draws by more than
+this, since it is then giving up a mode or a tail."""
+ANSWER_SHARE = 0.3
+"""Under this effective share of importance weights, the family of q cannot take the shape."""
+UNSEEN = 1e-6
+"""The share of `log_prob` that is the prior, so that it is finite beyond the simulations too."""
 
 # The misspecification test
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from scipy import optimize
 
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
 
@@ -74,6 +75,21 @@ def move(
             stride *= np.exp(3 * (rate - 0.35))
         walk = not walk and rate < 0.6
     return points
+
+
+def maximise(target: LogDensity, draws: np.ndarray) -> np.ndarray:
+    """The highest point of `target`, sought from the highest of some `draws` near it."""
+    heights = target(draws)
+    start, frame = draws[heights.argmax()], fit_mixture(draws, np.random.default_rng(0))
+    root, stride = frame.roots[frame.joint(start[None]).argmax()], 0.05
+    steps = stride * np.vstack([np.zeros(len(start)), root.T, -root.T])
+
+    def cost(w: np.ndarray) -> tuple[float, np.ndarray]:
+        values = (heights.max() - target(start + root @ w + steps)).clip(max=100)
+        return values[0], np.subtract(*np.split(values[1:], 2)) / (2 * stride)
+
+    best = optimize.minimize(cost, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": 60})
+    return start + root @ best.x if best.fun < 0 else start
 
 
 def resample(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -18,17 +18,7 @@ from scipy import optimize, special
 
 from dim_zoo.simulation.mixture import Mixture, fit_components, fit_gaussian
 from dim_zoo.simulation.polynomials import Basis, Points
-
-TAIL_PER_TERM = 100
-"""How many of the most extreme simulations show whether the density jumps, for each term of the
-plane. With few, any tail would look like an edge, since the plane can lean on chance."""
-JUMP = (0.75, 1.3)
-"""The chance of lying within t of an edge grows as a power of t, which is 1 at a jump."""
-WORTHWHILE = 0.6
-"""An edge is left out if the posterior of u is already under this share of the width that the edge
-would give it. Then u hardly moves with β, or other data say more about it."""
-MOVEMENT = 2.5
-"""Nor is it used unless it moves with β by this many times its own error."""
+from dim_zoo.simulation.settings import EDGE_GAIN, EDGE_MOVEMENT, EDGE_POWER, EDGE_TAIL
 
 
 @dataclass
@@ -55,13 +45,13 @@ def find_edges(simulated: np.ndarray, points: Points, observed: np.ndarray) -> l
     for column, side in np.ndindex(simulated.shape[1], 2):
         sign, seen = 1 - 2 * side, ~np.isnan(simulated[:, column])
         values = sign * observed[:, column].astype(np.float64)
-        if seen.sum() >= 3 * TAIL_PER_TERM * len(basis) and (count := np.isfinite(values).sum()):
+        if seen.sum() >= 3 * EDGE_TAIL * len(basis) and (count := np.isfinite(values).sum()):
             beyond = sign * simulated[seen, column].astype(np.float64) - np.nanmax(values)
             if found := _frontier(terms[seen], beyond):
                 slopes, density = found
                 blur = terms.shape[1] / density / seen.sum()
                 room = terms[:4096] @ slopes
-                if np.std(room) > max(WORTHWHILE / (count * density), MOVEMENT * blur):
+                if np.std(room) > max(EDGE_GAIN / (count * density), EDGE_MOVEMENT * blur):
                     before = fit_components(room[:, None], 3, np.random.default_rng(0))
                     known = np.quantile(room, [0.002, 0.998])
                     edges.append(Edge(basis, slopes, count * density, blur, before, known))
@@ -70,7 +60,7 @@ def find_edges(simulated: np.ndarray, points: Points, observed: np.ndarray) -> l
 
 def _frontier(terms: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float] | None:
     """The plane above `values` and the density just under it, if the density jumps there."""
-    tail = TAIL_PER_TERM * terms.shape[1]
+    tail = EDGE_TAIL * terms.shape[1]
     outer = max(tail, len(values) // 10)
     depths = np.sort(np.partition(values.max() - values, outer)[: outer + 1])
     # In a tail that thins out, the most extreme fifth lie far apart. Ties are a point mass.
@@ -87,7 +77,10 @@ def _frontier(terms: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float]
             return None
         slopes = plane.x * unit
     gaps = np.sort(terms @ slopes - values)[touching : touching + tail]
-    if gaps[0] <= 0 or not JUMP[0] < 1 / np.mean(np.log(gaps[-1] / gaps[:-1])) < JUMP[1]:
+    if (
+        gaps[0] <= 0
+        or not EDGE_POWER[0] < 1 / np.mean(np.log(gaps[-1] / gaps[:-1])) < EDGE_POWER[1]
+    ):
         return None
     density = tail / len(values) / gaps[-1]
     slopes[0] += touching / density / len(values)  # the plane rests on simulations, so it is low

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
+from dim_zoo.simulation import settings
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian
 from dim_zoo.simulation.polynomials import (
     MAX_TERMS,
@@ -103,7 +104,7 @@ def calibrate(
     stages = [stage for stage in stages if stage.n >= min(30, last.n / 4)]
     fit = _regress(stages, directions, local)
     variances, axes = np.linalg.eigh(fit.signal)
-    axes = axes[:, variances >= min(0.03 / n, variances[-1])]
+    axes = axes[:, variances >= min(settings.FAINT_SIGNAL / n, variances[-1])]
     directions, r = directions @ axes, axes.shape[1]
     fit = _regress(stages, directions, local)
     basis, coefficients = fit.basis, fit.coefficients
@@ -122,7 +123,7 @@ def calibrate(
     pool = last.pool @ directions
     theta = normal.terms(last.points[:128]) @ normal.coefficients
     skew = n * np.mean(((pool - pool.mean(0)) @ (theta - theta.mean(0)).T) ** 3, 0) / 3
-    if np.median(np.abs(skew)) < 0.05 * r**0.5:
+    if np.median(np.abs(skew)) < settings.NEGLIGIBLE_SKEW * r**0.5:
         return normal
     near = [stage for stage in stages if stage.n >= last.n / 4]
     points = Points.join([stage.points for stage in near])
@@ -158,8 +159,9 @@ def _informative_directions(stages: list[Stage], local: Mixture) -> tuple[np.nda
     rotation = orthonormal(terms, counts)
     _, sizes, axes = np.linalg.svd(((terms @ rotation).T * counts) @ means @ white, False)
     p = rotation.shape[1] - 1
-    # Heavy tails lift noise above its Normal edge, and past one to a parameter little is lost.
-    edge = (k**0.5 + p**0.5) * np.where(np.arange(len(sizes)) < whole.means.size, 1.1, 1.8)
+    edge = (k**0.5 + p**0.5) * np.where(
+        np.arange(len(sizes)) < whole.means.size, *settings.NOISE_EDGE
+    )
     real = sizes > edge + 2
     clarity = np.sqrt((sizes[real] ** 2 - k - p) ** 2 - 4 * k * p) / sizes[real] ** 2
     return white @ axes[real].T, clarity
@@ -206,9 +208,7 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
         ]
 
     coefficients, level_error = rotation @ solution, 0.0
-    if points.beta.shape[1] > 5:
-        # Curvature that is spread over many parameters goes unseen, and wide stages then bias the
-        # fit's level. So that is taken from the narrow stages alone.
+    if points.beta.shape[1] > settings.LEVEL_PARAMETERS:
         close = np.concatenate([w * (s.n >= stages[-1].n / 4) for s, w in zip(stages, weights)])
         level = close @ (means - basis(points) @ coefficients) / close.sum()
         coefficients[: len(basis.frame.weights)] += level
@@ -225,8 +225,7 @@ def _regress(stages: list[Stage], directions: np.ndarray, local: Mixture) -> _Re
     signal = (strengths[real].T * spreads[real]) @ strengths[real]
     error = max(centre @ centre, level_error) + spreads[real].sum() + excess[-1]
     near = terms[np.argsort(((terms @ solution) ** 2).sum(1))[: max(len(terms) // 10, 4)]]
-    # Terms too faint to be chosen still bend the fit there, by more than its own noise does.
-    error_at_data = 2.5 * (near**2).sum(1).mean() + excess[-1]
+    error_at_data = settings.OMITTED_TERMS * (near**2).sum(1).mean() + excess[-1]
     return _Regression(basis, coefficients, signal, float(error), float(error_at_data))
 
 

@@ -17,7 +17,13 @@ from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
 from dim_zoo.simulation.polynomials import Points
 from dim_zoo.simulation.posterior import Likelihood, particle_count, tempered
 from dim_zoo.simulation.rounds import Round
-from dim_zoo.simulation.settings import CALIBRATED_OBSERVATIONS, HEAD_ROWS, PROPOSAL_OBSERVATIONS
+from dim_zoo.simulation.settings import (
+    CALIBRATED_OBSERVATIONS,
+    EMBEDDING_ROWS,
+    FEATURE_REACH,
+    HEAD_ROWS,
+    PROPOSAL_OBSERVATIONS,
+)
 from dim_zoo.simulation.smc import importance_resample
 from dim_zoo.simulation.survival import Survival, fit_survival
 from dim_zoo.simulation.whitening import Features, bounded
@@ -25,8 +31,6 @@ from dim_zoo.simulation.whitening import Features, bounded
 CORESET_DRAWS, CORESET_TRIES, CORESET_MISS = 128, 4, 0.2
 """A coreset is fitted and tested at so many draws, until it misses by under so many nats."""
 ANCHOR_ROWS, ANCHOR_STEPS = 2048, 15
-EMBEDDING_ROWS = 10_000
-"""A stage with fewer simulations could not sift the classifier's features, and uses only scores."""
 GROUP = 24
 """The most contrasts for one simulation when the tilt is fitted."""
 
@@ -185,8 +189,7 @@ class Calibrator:
         anchor = self._refined(best.mean(0), root)
         features = head.scores(anchor, root, embedding=rows >= EMBEDDING_ROWS)
         pilot = self.experiment.run(points.beta, self.rng, repeats)
-        # Among few observations, the extreme ones say much about the posterior's shape.
-        reach = 4 if len(self.experiment) < 1000 else 2
+        reach = FEATURE_REACH[len(self.experiment) >= 1000]
         return self.experiment.relative(
             features, bounded(features(pilot.rows[pilot.worked]), reach)
         )

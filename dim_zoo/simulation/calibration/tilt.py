@@ -14,11 +14,10 @@ from scipy import special
 
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian
 from dim_zoo.simulation.polynomials import Basis, Points, orthonormal
+from dim_zoo.simulation.settings import TEMPERATURE_SPREAD
 
 ROWS_PER_TERM, MAX_TERMS = 60, 100
 """c has the highest degree, up to 3, that leaves this many simulations for each term."""
-TEMPERATURE_SPREAD = 0.15
-"""How far from 1 the temperature is expected to be, since stacking has set it once already."""
 
 
 @dataclass

@@ -16,14 +16,13 @@ from dim_zoo.simulation.settings import (
     MEMBERS,
     NEGLIGIBLE_SHARE,
     PATIENCE,
+    PRICE,
     SAMPLING_ERROR,
+    SHRINKAGE_ERROR,
     SURPRISE,
     UNNORMALISED_ERROR,
-    WEIGHT_PRECISION,
 )
 
-PRICE = 2.0
-"""Nats over a held-out fold that a further part must gain, as in Akaike's criterion."""
 HELD_OUT = 1024
 """The most simulations of a fold that are scored."""
 
@@ -84,7 +83,8 @@ class HeldOut:
         self.group = min(size, CONTRASTS)
         size -= size % self.group
         self.index = np.stack([rng.permutation(fold)[:size] for fold in data.folds])
-        self.rows = data.simulated._replace(scaled=data.points.beta).take(self.index)
+        # The densities never read the classifier's part, which can be wide.
+        self.rows = data.simulated._replace(scaled=data.simulated.scaled[..., :0]).take(self.index)
         self.inputs = head.inputs_at(data.points[self.index.ravel()]).reshape(MEMBERS, size, -1)
         most = max(4 * block_rows(data.simulated.scaled.shape[2]) // self.group, 1)
         self.contrasted = self.index[0].reshape(-1, self.group)[:most]
@@ -156,8 +156,7 @@ class HeldOut:
             if its_loss - PRICE / inputs.shape[1] < loss / (1 + (observations - 1) * error):
                 shares, loss, error = np.array([alone, 0, 0]), its_loss, 0.0
         head.shares.assign(shares)
-        # The prior on the weights pulls every member the same way, so they cannot show its bias.
-        shrinkage = (WEIGHT_PRECISION * head.size / len(self.data)) ** 2
+        shrinkage = (SHRINKAGE_ERROR * head.size / len(self.data)) ** 2
         return float(loss), float(error + shrinkage + SAMPLING_ERROR / len(self.data))
 
     def _classifier_pairs(self) -> np.ndarray:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from dim_zoo.data.checks import as_finite
 from dim_zoo.inference.tracing import traced
 from dim_zoo.simulation.prior.part import TRIAL_DRAWS, Part
-from dim_zoo.simulation.prior.reading import parents_first, read_part, restored
+from dim_zoo.simulation.prior.reading import named_laws, parents_first, read_part, restored
 
-tfd = tfp.distributions
 Params = dict[str, np.ndarray]
 
 MAX_PARAMETERS = 100
@@ -30,14 +28,7 @@ class Prior:
     """
 
     def __init__(self, priors: Any) -> None:
-        if isinstance(priors, tfd.JointDistributionNamed | tfd.JointDistributionNamedAutoBatched):
-            priors = priors.model
-        if not isinstance(priors, Mapping) or not priors:
-            raise ValueError(
-                "`prior` must be a dict of distributions, of TensorFlow Probability or SciPy, "
-                f"such as {{'mean': tfd.Normal(0., 1.)}}, but it is {priors!r}."
-            )
-        self.given = dict(priors)
+        self.given = named_laws(priors)
         self._parents_first = _read_parts(self.given)
         self.parts = {name: self._parents_first[name] for name in self.given}
         self.size = sum(part.size for part in self.parts.values())
@@ -90,6 +81,22 @@ class Prior:
         density = density.numpy() + (log_jacobian.numpy() if jacobian else 0)
         flat = np.hstack([value.numpy().reshape(len(beta), -1) for value in values])
         return flat, np.where(np.isfinite(density), density, -np.inf)
+
+    def per_value(self, log_density: Callable[[np.ndarray], Any]) -> Callable:
+        """A log density of β as one of the user's values, still as a function of β."""
+        return lambda beta: np.asarray(log_density(beta)) - self._evaluate(beta)[2].numpy()
+
+    def log_prob_of_values(
+        self, log_density: Callable[[np.ndarray], Any], params: Mapping[str, Any]
+    ) -> np.ndarray:
+        """That density at named values. It is −∞ outside the support and on its bounds."""
+        with np.errstate(all="ignore"):
+            beta = self.to_beta(params)
+        total, inside = np.full(len(beta), -np.inf), np.flatnonzero(np.isfinite(beta).all(1))
+        for start in range(0, len(inside), 8192):
+            some = inside[start : start + 8192]
+            total[some] = self.per_value(log_density)(beta[some])
+        return total
 
     def bounded(self) -> np.ndarray:
         """Which numbers of β stand for a value that lies between two bounds."""

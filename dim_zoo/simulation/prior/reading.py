@@ -34,6 +34,19 @@ def restored(config: Any) -> Any:
     return tfp_config.rebuild(config)
 
 
+def named_laws(priors: Any) -> dict[str, Any]:
+    """What a user gave as `prior`, as a dict."""
+    tfd = tfp.distributions
+    if isinstance(priors, tfd.JointDistributionNamed | tfd.JointDistributionNamedAutoBatched):
+        priors = priors.model
+    if not isinstance(priors, Mapping) or not priors:
+        raise ValueError(
+            "`prior` must be a dict of distributions, of TensorFlow Probability or SciPy, "
+            f"such as {{'mean': tfd.Normal(0., 1.)}}, but it is {priors!r}."
+        )
+    return dict(priors)
+
+
 def parents_first(priors: Mapping[str, Any]) -> dict[str, list[str]]:
     """Each name with those that its law depends on. Independent names keep their order."""
     parents = {name: _parents(name, given, priors) for name, given in priors.items()}
