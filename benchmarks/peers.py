@@ -1,6 +1,6 @@
-"""ABC on the reference problems. This runs in an environment with pyABC, without dim_zoo.
+"""Other libraries on the same problems. This runs in their own environment, without dim_zoo.
 
-    python -m venv peers && peers/bin/pip install pyabc==0.13.1
+    python -m venv peers && peers/bin/pip install pyabc==0.13.1 sbi==0.28.1
 
 `run_peer` calls one of the functions below in that environment, and brings back its result.
 """
@@ -9,14 +9,15 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.problems import PROBLEMS
+from benchmarks.sbibm_tasks import load_tasks
 
 SERIES_PER_PROPOSAL = 100
-MCMC_LIMIT = 1000  # observations beyond which sbi's MCMC takes hours
 
 
 def run_peer(python: str, function: str, **arguments):
@@ -28,6 +29,55 @@ def run_peer(python: str, function: str, **arguments):
         if done.returncode:
             raise RuntimeError(f"{function} failed:\n{done.stderr.decode()[-2000:]}")
         return json.loads(result.read_text())
+
+
+def sbi_posterior(method, data, name, number, simulations, rounds):
+    """sbi's "NPE" or "NLE" on a task of sbibm, from its constructor to 10,000 draws.
+
+    It gets logarithms where the task is log-normal, equal rounds, and training to its own stop.
+    NPE has a spline flow. NLE has its default flow, and 100 slice samplers that run as one.
+    """
+    import torch
+    from sbi import inference, utils
+    from sbi.inference.posteriors import MCMCPosteriorParameters
+    from sbi.utils.tracking import TensorBoardTracker
+    from torch.utils.tensorboard import SummaryWriter
+
+    def tensor(array):
+        return torch.as_tensor(array, dtype=torch.float32)
+
+    task, rng = load_tasks(Path(data))[name], np.random.default_rng(number)
+    kind, first, second = task.law[0], *map(tensor, task.law[1:])
+    to_params = np.exp if kind == "LogNormal" else np.asarray
+    transform = {"lotka_volterra": np.log, "sir": np.log1p}.get(name, np.asarray)
+    observed = tensor(transform(task.observations[number - 1 : number]))
+    torch.manual_seed(number)
+    start = time.perf_counter()
+    if kind == "Uniform":
+        prior = utils.BoxUniform(first, second)
+    else:
+        root = second if second.ndim == 2 else torch.diag(second + 0 * first)
+        prior = torch.distributions.MultivariateNormal(first, scale_tril=root)
+    network = {"density_estimator": "nsf"} if method == "NPE" else {}
+    chains = MCMCPosteriorParameters(method="slice_np_vectorized", num_chains=100, thin=1)
+    with tempfile.TemporaryDirectory() as logs:
+        tracker = TensorBoardTracker(SummaryWriter(logs))
+        trainer = getattr(inference, method)(
+            prior, tracker=tracker, show_progress_bars=False, **network
+        )
+        proposal, theta = prior, prior.sample((simulations // rounds,))
+        for left in reversed(range(rounds)):
+            x = tensor(transform(task.simulate(to_params(theta.double().numpy()), rng)))
+            if method == "NPE":
+                trainer.append_simulations(theta, x, proposal=proposal).train()
+                proposal = trainer.build_posterior()
+            else:
+                trainer.append_simulations(theta, x).train()
+                proposal = trainer.build_posterior(posterior_parameters=chains)
+            count = simulations // rounds if left else 10_000
+            theta = proposal.set_default_x(observed).sample((count,), show_progress_bars=False)
+    seconds = time.perf_counter() - start
+    return {"draws": to_params(theta.double().numpy()).tolist(), "seconds": seconds}
 
 
 def abc_posterior(method, size, seed, proposals):
@@ -113,5 +163,5 @@ def _mcmc_abc(task, distance, proposals, rng):
 
 if __name__ == "__main__":
     name, given, target_file = sys.argv[1:]
-    functions = {"abc_posterior": abc_posterior}
+    functions = {"abc_posterior": abc_posterior, "sbi_posterior": sbi_posterior}
     Path(target_file).write_text(json.dumps(functions[name](**json.loads(given))))

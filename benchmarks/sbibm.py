@@ -30,16 +30,26 @@ def c2st_on_one_fold(reference, draws):
         return classifier.fit(x, y).score(x_test, y_test)
 
 
-def run(task, number, simulations):
-    start, reference = time.process_time(), task.reference_draws[number - 1]
+def posterior_draws(task, number, simulations, stored=False):
+    """10,000 draws, and the model. With `stored`, it has only a table of draws of the prior."""
+
+    def simulator(params, rng):
+        return task.simulate(params["theta"], rng)
+
+    prior, table = {"theta": task.prior}, None
     model = dz.SimulatorModel(
-        lambda params, rng: task.simulate(params["theta"], rng),
-        {"theta": task.prior},
-        seed=number,
-        simulations=simulations,
+        None if stored else simulator, prior, seed=number, simulations=simulations
     )
-    model.fit(task.observations[number - 1][None], verbose=0)
-    draws = model.sample_posterior(len(reference))["theta"]
+    if stored:
+        params = model.sample_prior(simulations)
+        table = params, simulator(params, np.random.default_rng(number))
+    model.fit(task.observations[number - 1][None], simulated=table, verbose=0)
+    return model.sample_posterior(10_000)["theta"], model
+
+
+def run(task, number, simulations, stored):
+    start, reference = time.process_time(), task.reference_draws[number - 1]
+    draws, model = posterior_draws(task, number, simulations, stored)
     cost = {"CPU s": time.process_time() - start, "simulations": model.report.simulations}
     return {"C2ST": c2st_on_one_fold(reference, draws), **score(draws, reference), **cost}
 
@@ -49,12 +59,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tasks", nargs="+")
     parser.add_argument("--simulations", type=int, help="a cap; none by default")
+    parser.add_argument("--stored", action="store_true", help="as a table, with no simulator")
     parser.add_argument("--observations", type=int, nargs="+", default=range(1, 6))
     args = parser.parse_args()
     tasks, rows = load_tasks(args.data / "sbibm"), []
     for name in args.tasks or list(tasks)[:9]:
         for number in args.observations:
-            rows.append({"task": name, **run(tasks[name], number, args.simulations)})
+            rows.append({"task": name, **run(tasks[name], number, args.simulations, args.stored)})
             print(number, pd.Series(rows[-1]).to_json(double_precision=3), flush=True)
     means = pd.DataFrame(rows).groupby("task", sort=False).mean()
     means.loc["mean"] = means.mean()

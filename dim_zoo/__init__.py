@@ -16,6 +16,7 @@ _HOMES = {
     "ImplicitModel": "inference.implicit_model",
     "MisfitWarning": "simulation.misspecification",
     "FailedRunsWarning": "simulation.failures",
+    "TableEdgeWarning": "simulation.stored",
     "SimulatorModel": "models.simulator",
     "ODEModel": "models.ode",
     "LotkaVolterra": "models.lotka_volterra",

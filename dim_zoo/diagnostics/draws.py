@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dim_zoo.diagnostics.predictive import as_observations, replicate
+from dim_zoo.simulation.settings import TABLE_EDGE
 
 
 class Summary(pd.DataFrame):
@@ -49,8 +50,9 @@ def summary(
     n: int = 10_000,
     seed: int = 0,
 ) -> Summary:
-    """Each parameter's mean, standard deviation, median and central interval, from `n` draws.
+    """Each parameter's mean, standard deviation, mode, median and central interval.
 
+    The mode is that of the joint density, and the rest come from `n` draws.
     `vs_prior` is the interval's length over the prior's: near 1, the data said little. With
     `truth`, `z` is the mean's distance from it in standard deviations.
     """
@@ -64,6 +66,7 @@ def summary(
         {
             "mean": draws.mean(),
             "sd": draws.std(),
+            "mode": point_row(model.posterior_mode(), draws.columns),
             **{f"{100 * tail:g}%": values for tail, values in zip(tails, quantiles)},
             "vs_prior": (quantiles[2] - quantiles[0]) / (prior[2] - prior[0]),
         }
@@ -118,7 +121,10 @@ def _formatted(row: pd.Series) -> pd.Series:
 def _notes(model: Any) -> list[str]:
     report, misfit = model.report, model.misfit
     cost = f"N = {report.observations:,}; {report.simulations:,} simulations"
+    cost += f" and {report.stored:,} stored ones" if report.stored else ""
     notes = [cost + (f", of which {report.failed:,} failed." if report.failed else ".")]
+    if report.beyond_table > TABLE_EDGE:
+        notes.append(f"{report.beyond_table:.0%} of the posterior lies beyond the table's edge.")
     if report.effective_observations < 0.8 * report.observations:
         worth = max(report.effective_observations, 0)
         notes.append(f"The posterior is widened, as if from {worth:,.3g} observations.")

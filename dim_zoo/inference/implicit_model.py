@@ -38,6 +38,12 @@ class Run:
     automatic: bool  # `epochs` was not given
     steps_per_epoch: int | None
 
+    @classmethod
+    def silent(cls, model: keras.Model, steps: int) -> Run:
+        """Steps outside any fit, which no callback sees."""
+        callbacks = keras.callbacks.CallbackList(model=model, steps=steps)
+        return cls(1, 1, steps, True, callbacks, False, None)
+
     def with_steps(self, steps: int) -> Run:
         """This run, for an epoch of another length unless the user has fixed it."""
         steps = self.steps_per_epoch or steps

@@ -237,6 +237,10 @@ class ODEModel(SimulatorModel):
         drift, diffusion = simulator if isinstance(simulator, tuple) else (simulator, None)
         self.drift, self.diffusion, self._runner = drift, diffusion, None
 
+    @property
+    def has_simulator(self) -> bool:
+        return callable(self.drift)
+
     def initial_state(self, values: State) -> State:
         """Hook: the solver's state, from the values of `initial`."""
         return values

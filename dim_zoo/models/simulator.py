@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +27,8 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.layers.embeddings import Embedding
-from dim_zoo.simulation.answer import fit_answer
-from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, TRIAL_ROWS, Budget
+from dim_zoo.simulation.answer import Answer
+from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
 from dim_zoo.simulation.heads.classifier import FactorisedHead
@@ -44,8 +45,9 @@ from dim_zoo.simulation.result import Report, Result
 from dim_zoo.simulation.rounds import FitRecord, HeadSteps, Round, Strategy
 from dim_zoo.simulation.sequential import Sequential
 from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
-from dim_zoo.simulation.smc import maximise
-from dim_zoo.simulation.threads import one_blas_thread
+from dim_zoo.simulation.source import Source
+from dim_zoo.simulation.stored import Stored
+from dim_zoo.simulation.table import Table
 from dim_zoo.simulation.time_limit import check_timeout
 
 STRATEGIES: dict[str, type[Strategy]] = {"calibrated": Sequential, "published": Published}
@@ -142,6 +144,7 @@ class SimulatorModel(ImplicitModel):
         self.progress, self.head_steps = Progress(), HeadSteps()
         self.simulator: Callable | None = None
         self._runner: Simulator | None = None
+        self._source = Source()
         if simulator is not None:
             SimulatorModel.attach(self, simulator)
 
@@ -159,6 +162,11 @@ class SimulatorModel(ImplicitModel):
         """Hook: the TensorFlow simulator, if this class has one."""
         return getattr(self, "simulate", None)
 
+    @property
+    def has_simulator(self) -> bool:
+        """Whether this model can simulate. A loaded one may not, nor one built for a table."""
+        return self.simulator is not None or self.compiled_simulator() is not None
+
     def runner(self) -> Simulator:
         if self._runner is None:
             if self.simulator is not None:
@@ -170,9 +178,26 @@ class SimulatorModel(ImplicitModel):
             else:
                 raise ValueError(
                     "This needs the simulator, and a saved model never holds it. Pass it to the "
-                    "constructor, or load with `dim_zoo.load(path, simulator=...)`."
+                    "constructor, or load with `dim_zoo.load(path, simulator=...)`. A fit can also "
+                    "take stored simulations, as `simulated=(params, outputs)`."
                 )
         return self._runner
+
+    @contextlib.contextmanager
+    def _simulating(self, simulated: Any, observed: Any = None) -> Iterator[Table | None]:
+        """Set the source of simulations for a fit. If that fails, the earlier source returns."""
+        before, table = self._source, None
+        if simulated is not None:
+            check_choice(self.method, "method (for a stored table)", ("calibrated",))
+            table = Table.read(simulated, self.prior, observed)
+        runner = self.runner() if self.has_simulator or not table else None
+        self._source = Source(runner, table, before.log)
+        try:
+            with self._source.in_use():
+                yield table
+        except Exception:
+            self._source = before
+            raise
 
     def run_simulator(
         self, params: Mapping[str, Any], context: Any = None, seed: int | None = None
@@ -186,14 +211,22 @@ class SimulatorModel(ImplicitModel):
     # Fitting
 
     def fit(  # type: ignore[override]
-        self, x: Any = None, y: Any = None, *args: Any, mask: Any = None, **kwargs: Any
+        self,
+        x: Any = None,
+        y: Any = None,
+        *args: Any,
+        mask: Any = None,
+        simulated: Any = None,
+        **kwargs: Any,
     ) -> keras.callbacks.History:
         """`fit(x)`, `fit(context, x)` or `fit(x, mask=observed)`, with the arguments of Keras.
 
         An epoch is a round. Without `epochs`, rounds go on until the proposal has settled.
         Calibration and the misfit test end the fit, also after an early stop.
+        `simulated=(params, outputs[, context])` is a stored table, which needs no simulator.
         """
         x, y = in_memory(x, y)
+        observed = x if y is None else y
         x, y = (with_mask(x, mask), y) if y is None else (x, with_mask(y, mask))
         arguments = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
         verbose = arguments.get("verbose", "auto")
@@ -201,40 +234,47 @@ class SimulatorModel(ImplicitModel):
         self.progress = Progress(1 if verbose == "auto" else verbose)
         if self.layout and self.strategy.stacked and not isinstance(self.ratio_head, StackedHead):
             arguments.pop("initial_epoch", None)  # the rounds in a file of format 1 had no stack
-        with one_blas_thread(), self.runner().reporting():
+        with self._simulating(simulated, observed):
             return super().fit(**arguments)
 
     @all_or_nothing
-    @one_blas_thread()
-    def pretrain(self, steps: int = 20_000, context: Any = None, verbose: int = 1) -> None:
+    def pretrain(
+        self, steps: int = 20_000, context: Any = None, verbose: int = 1, simulated: Any = None
+    ) -> None:
         """Train the head on the whole prior, without data.
 
         A later `fit` then starts where the head puts the posterior, and often needs one round.
-        `context` is a sample of the covariates that data will have.
+        `context` is a sample of the covariates that data will have. With `simulated`, the head
+        trains on that table and the simulator is not called.
         """
         steps = check_count(steps, "steps")
         check_choice(self.method, "method (to pretrain)", ("calibrated",))
-        params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
-        x = self.run_simulator(params, context, seed=self.seed)
-        x = np.nan_to_num(x, nan=1, posinf=1, neginf=1)
-        data = (x, None) if context is None else (context, x)
-        self.adapt(*data)
-        self.prepare_steps()
-        self.progress, self.stop_training = Progress(verbose), False
-        with self.runner().reporting():
-            Pretrained(self, *self._experiment(self.rows(*data))).pretrain(steps)
+        with self._simulating(simulated) as table:
+            if table:
+                x, context = table.x[:256], None if table.context is None else table.context[:256]
+            else:
+                params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
+                x = self.run_simulator(params, context, seed=self.seed)
+            x = np.nan_to_num(x, nan=1, posinf=1, neginf=1)
+            data = (x, None) if context is None else (context, x)
+            self.adapt(*data)
+            self.prepare_steps()
+            self.progress, self.stop_training = Progress(verbose), False
+            (Stored if table else Pretrained)(self, *self._experiment(self.rows(*data))).pretrain(
+                steps
+            )
 
     def adapt(self, x: Any, y: Any) -> None:
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
         masked = np.ma.is_masked(x)
         as_observed(x)
-        trial, z = self._try_simulator(context)
+        trial, z = self._source.try_out(self.prior, context, generator(self.seed, "trial"))
         shapes = RowShapes(trial.shape[1:], None if context is None else context.shape[1:])
         shapes.read(x, context)
         densities = {"discrete": repeats_values(trial)} if self.strategy.stacked else {}
         self.assemble(x=shapes.x, context=shapes.context, masked=masked, **densities)
         pretrained = self.record.value.pretrained
-        self.record.value = FitRecord([], [], pretrained, bool(z), self.runner().trial_rows)
+        self.record.value = FitRecord([], [], pretrained, bool(z), self._source.trial_rows)
         self.round.assign(0)
 
     def build_networks(  # type: ignore[override]
@@ -338,35 +378,34 @@ class SimulatorModel(ImplicitModel):
 
     def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
         warm = self.strategy.stacked and self.record.value.pretrained and not self.round.numpy()
-        strategy = (Pretrained if warm else self.strategy)(self, *self._experiment(rows))
+        kind = Stored if self._source.table else Pretrained if warm else self.strategy
+        strategy = kind(self, *self._experiment(rows))
         return strategy.run_round(epoch, run, generator(self.seed, "round", epoch))
 
     def finish(self, rows: Rows) -> None:
         """Calibrate the head, sample its posterior, check the fit, and train the local latents."""
         rng = generator(self.seed, "finish")
-        result = self.strategy(self, *self._experiment(rows)).finish(rng)
+        result = (Stored if self._source.table else self.strategy)(
+            self, *self._experiment(rows)
+        ).finish(rng)
         if self.strategy.stacked and self.posterior != "auto":
-            fit_answer(self.q, self.posterior, result, self.reader(), rng)
+            Answer(result, self.reader(), self.q).fit(self.posterior, rng)
         self.record.value.result = result
         if result.misfit.rejected:
             warnings.warn(result.misfit.message, MisfitWarning, stacklevel=5)
 
     def _experiment(self, rows: Rows) -> tuple[Experiment, Budget]:
         """The simulator, set up for these data with what the rounds so far have spent."""
-        experiment = Experiment(self.runner(), self.prior, rows, self.progress)
+        experiment = Experiment(self._source, self.prior, rows, self.progress)
         record = self.record.value
         experiment.used = record.trial_rows
         if record.rounds:
             experiment.used, experiment.failed = record.rounds[-1].used, record.rounds[-1].failed
         self.progress.used = experiment.used
         sizes = len(rows), self.prior.size, experiment.width
-        return experiment, Budget(*sizes, self.simulations, record.has_locals)
-
-    def _try_simulator(self, context: np.ndarray | None) -> tuple[np.ndarray, Params]:
-        rng = generator(self.seed, "trial")
-        params = self.prior.to_params(self.prior.sample(TRIAL_ROWS, rng))
-        some = None if context is None else context[rng.integers(len(context), size=TRIAL_ROWS)]
-        return self.runner().try_out(params, some, rng)
+        alone = not experiment.can_simulate
+        cap = len(experiment.table or ()) if alone else self.simulations
+        return experiment, Budget(*sizes, cap, record.has_locals, stored=alone)
 
     def _encoded(self, rows: np.ndarray) -> Encoded:
         encoding = self.reader().encoding
@@ -386,34 +425,33 @@ class SimulatorModel(ImplicitModel):
         """The test, from the last fit, that the simulator can produce the data."""
         return self._result().misfit
 
+    @property
+    def simulated(self) -> tuple[Any, ...]:
+        """`(params, outputs[, context])`: the last fit's table, and its runs after the trial."""
+        return self._source.log.table()
+
+    def propose(self, n: int, seed: int | None = None) -> Params:
+        """`{name: [n, ...]}` at which to simulate next: the prior, and after a fit its proposal."""
+        if self.record.value.result is None or self.last_round is None:
+            return self.sample_prior(n, seed)
+        beta = self.last_round.proposal.sample(self._count(n), self._generator(seed))
+        return self.prior.to_params(beta)
+
     def sample_prior(self, n: int, seed: int | None = None) -> Params:
         """`{name: [n, ...]}` from the prior."""
         return self.prior.to_params(self.prior.sample(self._count(n), self._generator(seed)))
 
     def sample_posterior(self, n: int, seed: int | None = None) -> Params:
         """`{name: [n, ...]}` from the posterior. Each call gives new draws unless `seed` is set."""
-        self._result()
-        return self.prior.to_params(self._draws_of_beta(self._count(n), self._generator(seed)))
+        return self.prior.to_params(self._answer().draws(self._count(n), self._generator(seed)))
 
-    @one_blas_thread()
     def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
         """The posterior's log density `[B]`, normalised, in the units of `params`."""
-        result = self._result()
-        if self.posterior == "point":
-            raise ValueError('posterior="point" has no density. Fit with the default posterior.')
-        density = result.log_density(self.reader()) if self._sampled else self.q.log_prob
-        return self.prior.log_prob_of_values(density, params)
+        return self._answer().log_prob(params)
 
-    @one_blas_thread()
     def posterior_mode(self) -> Params:
         """`{name: value}` where `log_prob` is greatest."""
-        result = self._result()
-        if self._sampled:
-            beta = result.mode(self.reader())
-        else:
-            beta = self._draws_of_beta(2048, generator(self.seed, "mode"))
-            density = self.prior.per_value(self.q.log_prob)
-            beta = beta[0] if self.posterior == "point" else maximise(density, beta)
+        beta = self._answer().mode()
         return {name: values[0] for name, values in self.prior.to_params(beta[None]).items()}
 
     def sample_locals(
@@ -429,7 +467,7 @@ class SimulatorModel(ImplicitModel):
         self._encoded(rows[np.isnan(rows).any(1).argmax()][None])
         check_size(check_count(n, "n") * len(rows) * len(local.whole), "The draws")
         rng = self._generator(seed)
-        return local.sample(rows, self._draws_of_beta(int(n), rng), rng)
+        return local.sample(rows, self._answer().draws(int(n), rng), rng)
 
     def log_ratio(
         self, x: Any, params: Mapping[str, Any], context: Any = None, mask: Any = None
@@ -450,16 +488,9 @@ class SimulatorModel(ImplicitModel):
         """Move q to these draws. With `model.q.trainable = False`, a published fit leaves it so."""
         self.q.move_to(self.prior.to_beta(draws))
 
-    @one_blas_thread()
-    def _draws_of_beta(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        if self._sampled:
-            return self._result().draws(n, self.reader(), rng)
-        return self.q.sample(n, rng)[0]
-
-    @property
-    def _sampled(self) -> bool:
-        """Whether the answer is the corrected head's own posterior, and not q."""
-        return self.posterior == "auto" and self.method != "published"
+    def _answer(self) -> Answer:
+        sampled = self.posterior == "auto" and self.strategy.stacked
+        return Answer(self._result(), self.reader(), None if sampled else self.q)
 
     def _generator(self, seed: int | None) -> np.random.Generator:
         seed, counter = self.next_draw(seed)

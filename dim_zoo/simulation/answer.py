@@ -1,4 +1,4 @@
-"""q(β) as the answer of a fit, for a user who has chosen its family.
+"""The answer of a fit: the corrected head's own posterior, or a q(β) of a family that was chosen.
 
 q starts at the maximum-likelihood fit to draws of the corrected head, which holds every mode, and
 is then trained by the KL-ratio objective against that head. Calibration has no gradient in β, so
@@ -12,39 +12,73 @@ whose noise vanishes as q nears p (Richter et al., 2020).
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dim_zoo.inference.tracing import traced
-from dim_zoo.simulation.families import Gaussian
+from dim_zoo.simulation.families import Gaussian, Point
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.settings import ANSWER_LOSS, ANSWER_SHARE, SURPRISE
-from dim_zoo.simulation.smc import LogDensity, effective_share
+from dim_zoo.simulation.smc import LogDensity, effective_share, maximise
+from dim_zoo.simulation.threads import one_blas_thread
 
 START_DRAWS, STEPS, DRAWS, RATE = 8192, 100, 256, 4e-3
 
 
-def fit_answer(
-    q: Gaussian, family: str, result: Result, head: HeadReader, rng: np.random.Generator
-) -> None:
-    """Fit q to the posterior in `result`, and warn if its family cannot take that shape."""
-    if family == "point":
-        q.move_to(result.particles)
-        q.centre.assign(result.mode(head))
-        return
-    draws, target = result.draws(START_DRAWS, head, rng), result.likelihood.posterior(head)
-    q.fit_to(draws, rng)
-    # The objective would give a mean field the conditional widths, which are too small.
-    if family != "mean_field":
-        train(q, target, draws, rng)
-    beta, log_q = q.sample(4096, rng)
-    if not (share := effective_share(target(beta) - log_q)) >= ANSWER_SHARE:
-        warnings.warn(
-            f"posterior={family!r} cannot take the posterior's shape: only {share:.0%} of its "
-            "draws count as exact ones. Use posterior='auto'.",
-            stacklevel=6,
-        )
+@dataclass
+class Answer:
+    """Draws, density and mode: those of `q`, or without it of the corrected head in `result`."""
+
+    result: Result
+    head: HeadReader
+    q: Gaussian | None
+
+    @one_blas_thread()
+    def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.q.sample(n, rng)[0] if self.q else self.result.draws(n, self.head, rng)
+
+    @one_blas_thread()
+    def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
+        """The normalised density of named values."""
+        if isinstance(self.q, Point):
+            raise ValueError('posterior="point" has no density. Fit with the default posterior.')
+        density = self.q.log_prob if self.q else self.result.log_density(self.head)
+        return self.head.prior.log_prob_of_values(density, params)
+
+    @one_blas_thread()
+    def mode(self) -> np.ndarray:
+        """The β at which that is greatest."""
+        if self.q is None:
+            return self.result.mode(self.head)
+        beta = self.draws(2048, np.random.default_rng(0))
+        if isinstance(self.q, Point):
+            return beta[0]
+        return maximise(self.head.prior.per_value(self.q.log_prob), beta)
+
+    def fit(self, family: str, rng: np.random.Generator) -> None:
+        """Fit q to the corrected head, and warn if its `family` cannot take that shape."""
+        q, result, head = self.q, self.result, self.head
+        assert q is not None
+        if family == "point":
+            q.move_to(result.particles)
+            q.centre.assign(result.mode(head))
+            return
+        draws, target = result.draws(START_DRAWS, head, rng), result.likelihood.posterior(head)
+        q.fit_to(draws, rng)
+        # The objective would give a mean field the conditional widths, which are too small.
+        if family != "mean_field":
+            train(q, target, draws, rng)
+        beta, log_q = q.sample(4096, rng)
+        if not (share := effective_share(target(beta) - log_q)) >= ANSWER_SHARE:
+            warnings.warn(
+                f"posterior={family!r} cannot take the posterior's shape: only {share:.0%} of its "
+                "draws count as exact ones. Use posterior='auto'.",
+                stacklevel=6,
+            )
 
 
 def train(q: Gaussian, target: LogDensity, draws: np.ndarray, rng: np.random.Generator) -> None:

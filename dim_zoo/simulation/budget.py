@@ -45,6 +45,7 @@ class Budget:
     width: int
     cap: int | None
     has_locals: bool
+    stored: bool = False  # `cap` is the size of a table, and nothing more can be simulated
     likelihood_share: float = 1.0  # of the weights of the stack, once that has been trained
 
     # Which corrections the head gets. Each comes in gradually: all estimate the same log ratio,
@@ -53,7 +54,7 @@ class Budget:
     @property
     def calibrated(self) -> float:
         """How far the head is calibrated, from 0 to 1."""
-        rise = _rise(self.observations, *settings.CALIBRATED_OBSERVATIONS)
+        rise = _rise(self.observations, *settings.CALIBRATED_OBSERVATIONS) * (not self.stored)
         if self.cap is None or self.size > settings.TILT_PARAMETERS:
             return rise
         return rise * _rise(self.cap, *settings.TILT_SIMULATIONS)
@@ -63,7 +64,7 @@ class Budget:
         """The share of the log ratio that regression on features takes from the tilted head."""
         if self.size > settings.TILT_PARAMETERS:
             return self.calibrated
-        if not self._may_regress:
+        if self.stored or not self._may_regress:
             return 0.0
         rough = 1 - _rise(self.likelihood_share, *settings.TILT_LIKELIHOOD_SHARE)
         many = _rise(self.observations, *settings.REGRESSION_OBSERVATIONS)
@@ -86,7 +87,7 @@ class Budget:
     @property
     def short(self) -> bool:
         """Whether the cap will leave the posterior wider than the data alone would."""
-        return self.cap is not None and self.cap < 20_000 + 50 * self.observations
+        return self.stored or (self.cap or UNLIMITED) < 20_000 + 50 * self.observations
 
     # Rounds
 

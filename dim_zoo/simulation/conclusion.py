@@ -34,7 +34,8 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
         start = fit_mixture(particles, rng).with_tails()
         particles = likelihood.sample(head, len(particles), rng, start)
     model.progress.end(head.prior, particles)
-    worth = likelihood.effective_observations
+    unlearned = (1 - model.last_round.efficiency) * likelihood.head_observations
+    worth = float(likelihood.effective_observations - unlearned)
     report = Report(len(experiment), experiment.used, experiment.failed, worth)
     guide = fit_mixture(particles, rng)
     return Result(likelihood, particles, guide, report, checked.misfit, checked.locals)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,7 @@ from dim_zoo.data.observations import flat_rows
 from dim_zoo.data.rows import Rows
 from dim_zoo.simulation.prior import Params, Prior
 from dim_zoo.simulation.progress import Progress
-from dim_zoo.simulation.simulator import Simulator
-from dim_zoo.simulation.threads import users_blas_threads
+from dim_zoo.simulation.source import Source
 from dim_zoo.simulation.whitening import Features
 
 WAVE_VALUES = 2**22
@@ -30,8 +30,10 @@ class Trials:
 class Experiment:
     """Runs the simulator at the covariates, and under the masks, of random observed rows."""
 
-    def __init__(self, simulator: Simulator, prior: Prior, data: Rows, progress: Progress) -> None:
-        self.simulator, self.prior, self.progress = simulator, prior, progress
+    def __init__(self, source: Source, prior: Prior, data: Rows, progress: Progress) -> None:
+        self.source, self.prior, self.progress = source, prior, progress
+        self.table, self.can_simulate = source.table, source.simulator is not None
+        self.at_hand = np.zeros(0, int)  # without a simulator, the table's rows near the posterior
         self.used = self.failed = 0
         self.x = data.arrays[0]
         self.context = data.arrays[1] if len(data.arrays) > 1 else None
@@ -67,17 +69,41 @@ class Experiment:
         count = len(beta) * repeats
         like = rng.integers(len(self), size=count)
         context = None if self.context is None else self.context[like]
-        with users_blas_threads():
-            x, z = self.simulator(params, context, rng)
-        x = x.reshape(count, -1)
+        trials = self._trials(*self.source.simulate(params, context, rng), context, like)
+        self.used += count
+        self.progress.advance("simulations", count)
+        self.failed += count - int(trials.worked.sum())
+        return trials
+
+    def stored(self, index: np.ndarray, rng: np.random.Generator) -> Trials:
+        """These rows of the table, each under the mask of a random observed row."""
+        assert self.table is not None
+        table, like = self.table, rng.integers(len(self), size=len(index))
+        context = None if table.context is None else table.context[index]
+        z = {name: value[index] for name, value in table.locals.items()}
+        return self._trials(table.x[index], z, context, like)
+
+    def predictive(
+        self, particles: np.ndarray, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, Trials]]:
+        """Waves of β and their trials: `count` at the `particles`, or else the rows `at_hand`."""
+        if self.table and not self.can_simulate:
+            index = self.at_hand[: self.wave]
+            yield self.table.beta[index], self.stored(index, rng)
+            return
+        for start in range(0, count, self.wave):
+            beta = particles[rng.integers(len(particles), size=min(self.wave, count - start))]
+            yield beta, self.run(beta, rng)
+
+    def _trials(
+        self, x: np.ndarray, z: Params, context: np.ndarray | None, like: np.ndarray
+    ) -> Trials:
+        x = x.reshape(len(x), -1)
         good = np.isfinite(x)
         if self.masked:
             missing = np.isnan(self.x[like])
             x, good = np.where(missing, np.nan, x), good | missing
-        worked = np.ones(count, bool) if good.all() else np.asarray(good.all(1))
+        worked = np.ones(len(x), bool) if good.all() else np.asarray(good.all(1))
         if not worked.all():
-            x[~worked] = 0
-        self.used += count
-        self.progress.advance("simulations", count)
-        self.failed += count - int(worked.sum())
+            x = np.where(worked[:, None], x, 0)
         return Trials(flat_rows(x, context), worked, z)

@@ -44,6 +44,14 @@ class Misfit:
         )
         return replace(self, message=message, tested=False)
 
+    def from_table(self) -> Misfit:
+        """This result, or "not tested" if it passed on stored rows, which have little power."""
+        message = (
+            "The fit was not tested: that takes simulations at the posterior, and a stored table "
+            "can only show data that are plainly unlike all its rows near there."
+        )
+        return self if self.rejected else replace(self, message=message, tested=False)
+
 
 def spread_with(beta: np.ndarray, pool: np.ndarray) -> np.ndarray:
     """How far the mean of `pool` varies with `beta`, as rows whose squares sum to a covariance."""

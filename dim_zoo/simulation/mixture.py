@@ -122,7 +122,9 @@ def fit_gaussian(points: np.ndarray) -> Mixture:
     return _maximise(points, np.ones((1, len(points))))
 
 
-def fit_mixture(points: np.ndarray, rng: np.random.Generator) -> Mixture:
+def fit_mixture(
+    points: np.ndarray, rng: np.random.Generator, most: int = MAX_COMPONENTS
+) -> Mixture:
     """Fit by EM, doubling the number of components while that pays on the BIC."""
     n, d = points.shape
     price = 0.5 * np.log(n) * (d + 1) * (d + 2) / 2
@@ -133,7 +135,7 @@ def fit_mixture(points: np.ndarray, rng: np.random.Generator) -> Mixture:
     best = fit_gaussian(points)
     best_score = score(best)
     count = 4  # two can be no better than one on a ring or a grid of modes
-    while count <= min(MAX_COMPONENTS, n // (8 * (d + 4))):
+    while count <= min(most, n // (8 * (d + 4))):
         mixture = fit_components(points, count, rng)
         if (value := score(mixture)) < best_score:
             break

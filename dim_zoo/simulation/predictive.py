@@ -37,10 +37,9 @@ def check(
     """Simulate at `particles`. Under a short cap, the test asks no more than they are `worth`."""
     wanted, features = budget.check_rows, model.reader().features
     model.progress.begin("Check", wanted, 0)
-    total, count, first = np.zeros(()), 0, None
-    for start in range(0, wanted, experiment.wave):
-        beta = particles[rng.integers(len(particles), size=min(experiment.wave, wanted - start))]
-        trials = experiment.run(beta, rng)
+    total, tried, count, first = np.zeros(()), 0, 0, None
+    for beta, trials in experiment.predictive(particles, wanted, rng):
+        tried += len(beta)
         if trials.worked.sum() < 4:
             continue
         rows = trials.rows[trials.worked]
@@ -61,7 +60,9 @@ def check(
     n, spread = len(experiment), pool[:0]
     if budget.short:
         n, spread = max(int(min(n, worth)), 1), spread_with(first[1][1 : 2 * POOL : 2], pool)
-    failed = 1 - count / wanted if model.failures == "observed" else 0.0
+    at_posterior = experiment.can_simulate
+    failed = 1 - count / tried if model.failures == "observed" and at_posterior else 0.0
     misfit = check_misfit(total / count, pool, n, count, failed, spread, rng)
     local = LocalPosterior.fit(*first, z, model.shapes.kinds, rng) if z else None
-    return Predictive(misfit.with_power(len(experiment), n, count), local, *first)
+    misfit = misfit.with_power(len(experiment), n, count) if at_posterior else misfit.from_table()
+    return Predictive(misfit, local, *first)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import keras
 import numpy as np
 from numpy.random import Generator
 
@@ -40,16 +39,14 @@ class Pretrained(Sequential):
         """Train on simulations from the prior; the experiment's data lend only their covariates."""
         model, rounds = self.model, -(-steps // ROUND_STEPS)
         each, self.record.pretrained = steps // rounds, None
-        silent = keras.callbacks.CallbackList(model=model, steps=each)
         proposal = self.prior_proposal(generator(model.seed, "pretrain"))
         rows = min(ROWS_PER_STEP * max(each, 10), self.budget.most_rows)
         self.choose_steps(steps)
         for i in range(rounds):
             model.progress.begin(f"Part {i + 1} of {rounds}", (rounds - i) * rows, steps - i * each)
             rng = generator(model.seed, "pretrain", i)
-            run = Run(rounds, 1, each, True, silent, False, None)
             simulations = self.simulate(proposal, rows, rng)
-            state = self.train_head(simulations, run, rng, part=(i, rounds))[0]
+            state = self.train_head(simulations, Run.silent(model, each), rng, part=(i, rounds))[0]
             self.record.pretrained = replace(state, used=0, failed=0)
             model.progress.end()
 

@@ -21,7 +21,7 @@ from dim_zoo.inference.step import Logs, reset
 from dim_zoo.simulation import settings
 from dim_zoo.simulation.heads.encoding import Encoded
 from dim_zoo.simulation.heads.reader import HeadReader
-from dim_zoo.simulation.heads.training import TrainingSet
+from dim_zoo.simulation.heads.training import TrainingSet, information
 from dim_zoo.simulation.mixture import (
     Mixture,
     component_count,
@@ -70,7 +70,7 @@ def propose(
         return state.error + head_error(by_head(head.points(beta[:256])), observations, size)
 
     # The information that one x holds about β tells how many observations the region is worth.
-    so_far = 1 / np.expm1(max(-2 * state.head_loss / size, 1e-3))
+    so_far = 1 / information(state.head_loss, size)
     n = min(most, max(settings.SHRINKAGE * so_far, settings.TEMPERING))
     beta = state.region.sample(2 * count, rng)
     points = head.points(beta)

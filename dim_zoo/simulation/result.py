@@ -18,12 +18,18 @@ from dim_zoo.simulation.smc import LogDensity, maximise, move
 
 @dataclass
 class Report:
-    """What a fit used. `effective_observations` is N, less what simulation noise has cost."""
+    """What a fit used. `effective_observations` is N, less what simulation noise has cost.
+
+    `simulations` are those that the fit ran, `stored` those that it was given, and `failed` counts
+    in both. `beyond_table` is the share of the posterior where a table alone has no rows.
+    """
 
     observations: int
     simulations: int
     failed: int
     effective_observations: float
+    stored: int = 0
+    beyond_table: float = 0.0
 
 
 @dataclass

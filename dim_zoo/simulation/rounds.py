@@ -59,8 +59,10 @@ class Round:
     settled: bool = False  # whether the proposal has stopped shrinking and moving
     error: float = 0.0  # see `posterior.head_error`
     head_loss: float = 0.0  # the contrastive loss on held-out simulations
+    efficiency: float = 1.0  # the information in the parts that were kept, over that in all
     used: int = 0
     failed: int = 0
+    rows: int = 0  # how many rows of a stored table were near enough to train on
 
 
 @dataclass

@@ -89,7 +89,7 @@ class Sequential(Strategy):
     def train(
         self, new: Simulations | None, plan: Plan, run: Run, rng: Generator
     ) -> tuple[Round, dict[str, float]]:
-        state, data = self.train_head(self._pooled(new), run.with_steps(plan.steps), rng)
+        state, data = self.train_head(self.pooled(new, rng), run.with_steps(plan.steps), rng)
         most = self.informed_budget().proposal_observations
         state, logs = propose(self.model, state, data, most, run, rng)
         return state, logs | {"head_loss": state.head_loss}
@@ -144,7 +144,7 @@ class Sequential(Strategy):
                 model.progress.advance("steps", model.steps_per_execution)
                 if not held_out.check() and part[1] == 1:
                     break
-        loss, error = held_out.stack(self.budget.summed_observations)
+        scores = held_out.stack(self.budget.summed_observations)
 
         survival = None
         if model.failures == "observed":
@@ -153,7 +153,7 @@ class Sequential(Strategy):
             points = reader.points(simulations.beta[some])
             survival = fit_survival(points, *outcomes, simulations.proposal)
         region = simulations.proposal
-        return Round(encoding, region, survival, region, error=error, head_loss=loss), data
+        return Round(encoding, region, survival, region, **scores), data
 
     def _suits(self, before: Round, rows: np.ndarray, beta: np.ndarray) -> bool:
         """Whether the classifier's units may stay, so that it keeps what it has learned."""
@@ -165,7 +165,7 @@ class Sequential(Strategy):
         scaling = kept.scaling if kept else Scaling.fit(rows, shapes.kinds, layout["masked"])
         return Encoding.fit(scaling, rows, beta, shapes, layout["discrete"])
 
-    def _pooled(self, new: Simulations | None) -> Simulations:
+    def pooled(self, new: Simulations | None, rng: Generator) -> Simulations:
         """The new simulations and, under a cap, those of earlier rounds that still serve."""
         pool = self.record.pool + ([new] if new else [])
         if self.budget.cap is not None:

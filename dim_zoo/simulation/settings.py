@@ -20,7 +20,8 @@ SURPRISE = 12.0
 NEGLIGIBLE_SHARE = 0.1
 """A part with under this fraction of the greatest weight is left out, which saves its time."""
 PRICE = 2.0
-"""Nats over a held-out fold that a further part must gain, as in Akaike's criterion."""
+"""Nats over a held-out fold that a further part must gain, as in Akaike's criterion. To this
+comes the log of the observations that it is summed over, since each repeats a wrong choice."""
 SAMPLING_ERROR = 1.0
 """A head is worth at most its simulations over this many observations. Its members share most of
 their simulations, so their disagreement does not show this error."""
@@ -58,6 +59,16 @@ WALL = 10.0
 """For the same reason, q pays this times the square of the distance that it strays beyond that."""
 UNTUNED_PARAMETERS = 4
 """Over more parameters, a pretrained head's features are too blunt to calibrate as they are."""
+
+# A stored table
+
+TABLE_FOCUS = 0.5
+"""Without a simulator, a further round needs the design to be this many nats denser near the
+proposal, against the prior. From draws of the prior, all rows teach more than the near ones."""
+TABLE_SHRINKAGE, TABLE_ROWS = 3, 250
+"""Such a round keeps at least this fraction of the last round's rows, and this many."""
+TABLE_EDGE = 0.05
+"""A fit warns if more than this share of its posterior lies where the table has no rows."""
 
 # Calibration
 

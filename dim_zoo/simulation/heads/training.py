@@ -118,10 +118,10 @@ class HeldOut:
         self.losses = {part: np.fmin(self.losses[part], losses[part]) for part in losses}
         return self.stale <= PATIENCE
 
-    def stack(self, observations: float) -> tuple[float, float]:
+    def stack(self, observations: float) -> dict[str, float]:
         """Put back the best weights, and fit the shares for a sum over this many observations.
 
-        Returns the stack's contrastive loss, and its error as `posterior.head_error` measures it.
+        Returns the fields of a `Round` that say how good the stack is.
         Only the likelihood is normalised in x. The other parts can be wrong in the same way for
         every x, so over many observations the likelihood alone may be worth more than the stack.
         """
@@ -146,23 +146,31 @@ class HeldOut:
         densities = np.tensordot(shares, pairs[:, 0, : len(classifier)], 1).astype(np.float32)
         (keep, own), both = fit_shares(np.stack([densities, classifier]))
         gain = _contrastive(densities[None], np.ones(1))[0] - both
-        shares = np.append(shares, 0)
-        if own and gain * len(classifier) * self.group > PRICE:
+        shares, price = np.append(shares, 0), PRICE + np.log(observations)
+        if own and gain * len(classifier) * self.group > price:
             loss, shares = loss - gain, np.append(keep * shares[:2], own)
         unnormalised = shares[1:].sum() / max(shares.sum(), 1e-9)
         error = UNNORMALISED_ERROR * head.size / len(self.data) * unnormalised**2
+        efficiency = 1.0
         if observations > 1 and unnormalised and "likelihood" in self.best:
             (alone,), its_loss = fit_shares(pairs[:1])
-            if its_loss - PRICE / inputs.shape[1] < loss / (1 + (observations - 1) * error):
+            if its_loss - price / inputs.shape[1] < loss / (1 + (observations - 1) * error):
+                efficiency = min(information(its_loss, head.size) / information(loss, head.size), 1)
                 shares, loss, error = np.array([alone, 0, 0]), its_loss, 0.0
         head.shares.assign(shares)
         shrinkage = (SHRINKAGE_ERROR * head.size / len(self.data)) ** 2
-        return float(loss), float(error + shrinkage + SAMPLING_ERROR / len(self.data))
+        error += shrinkage + SAMPLING_ERROR / len(self.data)
+        return {"head_loss": float(loss), "error": float(error), "efficiency": efficiency}
 
     def _classifier_pairs(self) -> np.ndarray:
         index = self.contrasted.ravel()
         rows, beta = self.data.simulated.scaled[index], self.data.points.beta[index]
         return self.head.classifier.grouped(rows, beta, self.group)
+
+
+def information(loss: float, size: int) -> float:
+    """The precision that one x gives β, over the region's own, by a head's contrastive loss."""
+    return float(np.expm1(max(-2 * loss / size, 1e-3)))
 
 
 def fit_shares(pairs: np.ndarray) -> tuple[np.ndarray, float]:
