@@ -26,6 +26,7 @@ _HOMES = {
     "BayesianGAN": "models.bayesian_gan",
     "ImplicitRNN": "models.rnn",
     "DeepImplicitPrior": "layers.deep_prior",
+    "compare": "diagnostics.comparison",
     "list_pretrained": "zoo",
     "load": "zoo",
     "model_card": "zoo",

@@ -107,7 +107,7 @@ def test_a_saved_fold_is_used_as_it_is():
     [
         (stats.norm, "not frozen"),
         (stats.multivariate_normal, "not frozen"),
-        (stats.poisson(3), "continuous.*poisson"),
+        (stats.poisson, "not frozen"),
         (stats.multinomial(3, [0.5, 0.5]), "continuous"),
         (stats.gamma(-1), "varied, finite"),
         (stats.norm(0, -1), "varied, finite"),
@@ -126,5 +126,5 @@ def test_a_law_without_a_usable_density_is_refused(law, message):
     "law", [{"kind": "scipy", "family": "test"}, {"kind": "variable", "make": "test"}]
 )
 def test_a_file_can_name_only_a_law(law):
-    with pytest.raises(ValueError, match="no continuous law"):
+    with pytest.raises(ValueError, match="no law of SciPy"):
         Prior(Prior.from_description([["a", law | {"arguments": {}, "fold": None}]]))

@@ -96,7 +96,16 @@ class RowShapes:
 def flat_rows(x: np.ndarray, context: np.ndarray | None = None) -> np.ndarray:
     """`[B, context_size + x_size]`: covariates first, so that x is predicted from them."""
     x = x.reshape(len(x), -1)
-    return x if context is None else np.hstack([context.reshape(len(x), -1), x])
+    return x if context is None else np.hstack([context.reshape(len(x), context[:1].size), x])
+
+
+def checksum(x: np.ndarray) -> int:
+    """A number that tells data sets apart, whatever the order of their rows or their float type."""
+    total = np.zeros(2, np.uint64)
+    for block in np.array_split(x, 1 + x.size // 2**20):
+        bits = (np.nan_to_num(block.astype(np.float32), nan=-7e33) + 0).view(np.uint32)
+        total += bits.sum(dtype=np.uint64), np.square(bits, dtype=np.uint64).sum()
+    return int(total[0] ^ total[1])
 
 
 def repeats_values(x: np.ndarray) -> bool:

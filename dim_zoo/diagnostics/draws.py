@@ -112,7 +112,8 @@ def _formatted(row: pd.Series) -> pd.Series:
     """A row of a summary as text, to the second digit of its standard deviation."""
     sd = row.get("sd", 0)
     style = f".{max(1 - int(np.floor(np.log10(sd))), 0)}f" if 1e-10 < sd < 1e10 else ".6g"
-    styles = {"vs_prior": ".2g", "z": ".2f"}
+    styles = {"vs_prior": ".2g", "probability": ".3g"}
+    styles |= dict.fromkeys(("z", "log_bayes_factor", "standard_error"), ".2f")
     return pd.Series(
         {k: format(v, styles.get(k, style)) if isinstance(v, float) else v for k, v in row.items()}
     )

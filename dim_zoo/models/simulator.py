@@ -15,7 +15,14 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
-from dim_zoo.data.observations import RowShapes, as_observed, flat_rows, repeats_values, with_mask
+from dim_zoo.data.observations import (
+    RowShapes,
+    as_observed,
+    checksum,
+    flat_rows,
+    repeats_values,
+    with_mask,
+)
 from dim_zoo.data.rows import Arrays, Rows, in_memory
 from dim_zoo.inference.cloning import constructor, untrained
 from dim_zoo.inference.global_seeds import seeded_globals
@@ -29,6 +36,7 @@ from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.layers.embeddings import Embedding
 from dim_zoo.simulation.answer import Answer
 from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
+from dim_zoo.simulation.evidence import Rival
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
 from dim_zoo.simulation.heads.classifier import FactorisedHead
@@ -78,8 +86,8 @@ class SimulatorModel(ImplicitModel):
     Args:
         simulator: `simulator(params, rng[, context])`, where `params` is `{name: [B, ...]}`. It
             returns `x [B, ...]` or `(x, {name: z [B, ...]})`, with NaN in a row that fails.
-        prior: for each name, a continuous law of TFP or SciPy, or a function of other parameters
-            that returns one.
+        prior: for each name, a continuous or discrete law of TFP or SciPy, or a function of other
+            parameters that returns one.
         seed: fixes every result.
         simulations: a hard cap on the rows simulated in one `fit`.
         posterior: the family of q(β): "gaussian", "mean_field", "flow" or "point". With "auto",
@@ -138,8 +146,14 @@ class SimulatorModel(ImplicitModel):
             shape=(), initializer="ones", trainable=False, name="tempered"
         )
         mixed = self.posterior == "auto" and self.strategy.stacked
+        if self.prior.discrete.any() and not mixed:
+            raise ValueError(
+                f"posterior={posterior!r} with method={method!r} is for continuous parameters, "
+                "but this prior has a discrete one. Leave both at their defaults."
+            )
         with seeded_globals(generator(self.seed, "q")):
-            self.q = (GaussianMixture if mixed else FAMILIES[self.posterior])(self.prior.size)
+            size, stepped = self.prior.size, self.prior.stepped
+            self.q = GaussianMixture(size, stepped) if mixed else FAMILIES[self.posterior](size)
         self.record = Record(FitRecord(), CLASSES)
         self.progress, self.head_steps = Progress(), HeadSteps()
         self.simulator: Callable | None = None
@@ -390,7 +404,7 @@ class SimulatorModel(ImplicitModel):
         ).finish(rng)
         if self.strategy.stacked and self.posterior != "auto":
             Answer(result, self.reader(), self.q).fit(self.posterior, rng)
-        self.record.value.result = result
+        self.record.value.result = replace(result, checksum=checksum(rows.arrays[0]))
         if result.misfit.rejected:
             warnings.warn(result.misfit.message, MisfitWarning, stacklevel=5)
 
@@ -483,6 +497,18 @@ class SimulatorModel(ImplicitModel):
         head = self.reader()
         ratios = head.log_ratio(rows, head.points(beta))
         return ratios if self.method == "published" else ratios - head.log_marginal(rows)[:, None]
+
+    def as_rival(self, x: Any, context: Any = None, mask: Any = None) -> Rival:
+        """This model as `dim_zoo.compare` reads it, given the data of its last fit."""
+        check_choice(self.method, "method (to be compared)", ("calibrated",))
+        result, rows = self._result(), Rows(self.shapes.read(with_mask(x, mask), context))
+        result.require_data(rows.arrays[0])
+        table = self._source.table
+        source = Source(self.runner() if self.has_simulator or not table else None, table)
+        experiment = Experiment(source, self.prior, rows, Progress())
+        return Rival(
+            result, self.reader(), experiment, self.failures == "observed", self.simulations
+        )
 
     def set_posterior(self, draws: Mapping[str, Any]) -> None:
         """Move q to these draws. With `model.q.trainable = False`, a published fit leaves it so."""

@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from dim_zoo.simulation.budget import Budget
 from dim_zoo.simulation.calibration.edges import Edge, find_edges
+from dim_zoo.simulation.calibration.levels import Levels
 from dim_zoo.simulation.calibration.stages import Calibrator, widened
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.encoding import MAX_COLUMNS
@@ -24,6 +25,9 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
     head, observes_failures = model.reader(), model.failures == "observed"
     calibrator = Calibrator(head, model.last_round, experiment, budget, observes_failures, rng)
     steps, particles = calibrator.run()
+    levels = Levels(steps[-1], head, particles, rng) if head.prior.discrete.any() else None
+    if levels and (measured := levels.measured(experiment, budget, observes_failures)):
+        steps[-1], particles = measured
     likelihood = steps[-1]
     checked = check(model, experiment, budget, particles, likelihood.effective_observations, rng)
     if checked.misfit.excess > 1:
@@ -37,7 +41,7 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
     unlearned = (1 - model.last_round.efficiency) * likelihood.head_observations
     worth = float(likelihood.effective_observations - unlearned)
     report = Report(len(experiment), experiment.used, experiment.failed, worth)
-    guide = fit_mixture(particles, rng)
+    guide = levels.guide(particles) if levels else fit_mixture(particles, rng)
     return Result(likelihood, particles, guide, report, checked.misfit, checked.locals)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dim_zoo.data.observations import flat_rows
 from dim_zoo.data.rows import Rows
+from dim_zoo.simulation.odds import Sample
 from dim_zoo.simulation.prior import Params, Prior
 from dim_zoo.simulation.progress import Progress
 from dim_zoo.simulation.source import Source
@@ -63,17 +64,41 @@ class Experiment:
         observed = self.observed_mean(lambda rows: units(features(rows))).astype(np.float32)
         return lambda rows: units(features(rows)) - observed
 
-    def run(self, beta: np.ndarray, rng: np.random.Generator, repeats: int = 1) -> Trials:
-        """`repeats` trials in a row at each β."""
+    def run(
+        self,
+        beta: np.ndarray,
+        rng: np.random.Generator,
+        repeats: int = 1,
+        like: np.ndarray | None = None,
+    ) -> Trials:
+        """`repeats` trials in a row at each β, made `like` these observed rows or random ones."""
         params = {k: np.repeat(v, repeats, 0) for k, v in self.prior.to_params(beta).items()}
         count = len(beta) * repeats
-        like = rng.integers(len(self), size=count)
+        like = rng.integers(len(self), size=count) if like is None else like
         context = None if self.context is None else self.context[like]
         trials = self._trials(*self.source.simulate(params, context, rng), context, like)
         self.used += count
         self.progress.advance("simulations", count)
         self.failed += count - int(trials.worked.sum())
         return trials
+
+    def sample_at(
+        self,
+        beta: np.ndarray,
+        like: np.ndarray,
+        count_failures: bool,
+        rng: np.random.Generator,
+        contexts: np.ndarray | None = None,
+    ) -> Sample:
+        """A trial at one β for each row in `like`. `contexts` take the place of its covariates."""
+        rows = []
+        for some in np.array_split(like, -(-len(like) // self.wave)):
+            trials = self.run(beta[None], rng, len(some), some)
+            x = trials.rows[:, -self.x.shape[1] :]
+            rows.append(
+                (trials.rows if contexts is None else flat_rows(x, contexts[some]))[trials.worked]
+            )
+        return Sample(np.vstack(rows), count_failures * (len(like) - sum(map(len, rows))))
 
     def stored(self, index: np.ndarray, rng: np.random.Generator) -> Trials:
         """These rows of the table, each under the mask of a random observed row."""

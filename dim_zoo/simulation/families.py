@@ -178,17 +178,22 @@ class Flow(Gaussian):
 
 
 class GaussianMixture(keras.Layer):
-    """Gaussians that each start at a cluster of draws, so that q keeps modes and bends."""
+    """Gaussians that each start at a cluster of draws, so that q keeps modes and bends.
+
+    The objective has no gradient in the numbers of β that `fixed` marks, so in those only the
+    weights of the components are trained.
+    """
 
     SPEED = 6.0
     """q has a few steps in which to shrink, so it moves this much faster than a network."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, fixed: np.ndarray | None = None) -> None:
         super().__init__(name="mixture")
+        self.fixed = fixed if np.any(fixed) else None
         self.size, self.count = size, component_count(size)
-        fixed = {"initializer": "zeros", "dtype": "float64", "trainable": False, "autocast": False}
-        self.centres = self.add_weight(shape=(self.count, 1, size), name="centres", **fixed)
-        self.roots = self.add_weight(shape=(self.count, size, size), name="roots", **fixed)
+        frame = {"initializer": "zeros", "dtype": "float64", "trainable": False, "autocast": False}
+        self.centres = self.add_weight(shape=(self.count, 1, size), name="centres", **frame)
+        self.roots = self.add_weight(shape=(self.count, size, size), name="roots", **frame)
         # For each component a shift, then L with logarithms on its diagonal, as in `Gaussian`.
         shape = (self.count, size + 1, size)
         self.affine = self.add_weight(shape=shape, initializer="zeros", name="affine")
@@ -247,6 +252,9 @@ class GaussianMixture(keras.Layer):
         scales = tf.exp(tf.reduce_sum(affine[:, 1:] * unit, 1, keepdims=True))
         roots = tf.matmul(self.roots, (unit + affine[:, 1:] * couplings) * scales)
         means = self.centres + tf.matmul(affine[:, :1], self.roots, transpose_b=True)
+        if self.fixed is not None:
+            means = tf.where(self.fixed, self.centres, means)
+            roots = tf.where(self.fixed[:, None], self.roots, roots)
         return tf.nn.log_softmax(self.SPEED * tf.cast(self.logits, tf.float64)), means, roots
 
 

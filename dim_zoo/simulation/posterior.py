@@ -9,6 +9,7 @@ import numpy as np
 from dim_zoo.simulation.calibration.edges import Edge
 from dim_zoo.simulation.calibration.regression import Calibration
 from dim_zoo.simulation.calibration.tilt import Tilt
+from dim_zoo.simulation.cells import Cells
 from dim_zoo.simulation.heads.reader import HeadReader, Observed
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.polynomials import Points
@@ -36,6 +37,7 @@ class Likelihood:
     ceiling: float = np.inf  # a mean log ratio of the head above this is mirrored below it
     tilt: Tilt | None = None
     edges: list[Edge] = field(default_factory=list)
+    cells: Cells | None = None
 
     @property
     def observations(self) -> float:
@@ -49,7 +51,10 @@ class Likelihood:
 
     def as_if(self, observations: float) -> Likelihood:
         """Tempered to this many observations, unless it counts fewer already."""
-        share = min(observations / self.observations, 1)
+        return self.scaled(min(observations / self.observations, 1))
+
+    def scaled(self, share: float) -> Likelihood:
+        """As if of this many times its observations."""
         return replace(
             self,
             head_observations=share * self.head_observations,
@@ -68,11 +73,11 @@ class Likelihood:
 
     def posterior(self, head: HeadReader, jacobian: bool = True) -> LogDensity:
         """The log posterior density of β, up to a constant."""
-        by_head = head.mean_log_ratio(self.observed)
+        by_head, discrete = head.mean_log_ratio(self.observed), head.prior.discrete_columns()
 
         def log_density(beta: np.ndarray) -> np.ndarray:
             values, total = head.prior.at(beta, jacobian)
-            points = Points(beta, values)
+            points = Points(head.prior.centres(beta), values)
             with np.errstate(all="ignore"):
                 if self.head_observations:
                     ratio = by_head(points).mean(0)
@@ -82,9 +87,11 @@ class Likelihood:
                     total += self.calibrated_observations * self.calibration(points)
                 if self.survival:
                     total += self.observations * self.survival(points)
+                if self.cells:
+                    total += self.observations * self.cells(values[:, discrete])
                 for edge in self.edges:
                     total += edge(points)
-            return np.where(self.region.covers(beta) & np.isfinite(total), total, -np.inf)
+            return np.where(self.region.covers(points.beta) & np.isfinite(total), total, -np.inf)
 
         return log_density
 

@@ -44,7 +44,7 @@ def variational_loss(model: Any, observed: Encoded, baseline: tf.Tensor, seeds: 
     beta, log_q, weights = model.guide.expectation(seeds)
     parts, log_prior, jacobian = model.prior.evaluate(beta)
     values = tf.concat([tf.reshape(part, (beta.shape[0], -1)) for part in parts], 1)
-    ratios = head.call(observed, beta, values) - baseline[:, None]
+    ratios = head.call(observed, model.prior.centred(beta), values) - baseline[:, None]
     log_ratio = tf.linalg.matvec(ratios, tf.cast(weights, tf.float32))
     # Beyond the simulations the head can rise without end, so a steep wall keeps q within them.
     wall = (

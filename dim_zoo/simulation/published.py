@@ -38,7 +38,7 @@ class Published(Strategy):
 
     @staticmethod
     def head_loss(model: Any, batch: Batch, training: bool) -> tf.Tensor:
-        head, (observed, _, simulated, beta, _) = model.ratio_head, split_batch(batch)
+        head, (observed, _, simulated, beta, *_) = model.ratio_head, split_batch(batch)
         weights = head.weights_at(beta[-tf.shape(simulated.scaled)[0] :])
         on_model = tf.reduce_sum(head.statistics(simulated.scaled, training) * weights, 1)
         on_data = tf.matmul(head.statistics(observed.scaled, training), weights, transpose_b=True)
@@ -78,7 +78,7 @@ class Published(Strategy):
             encoding = Encoding(Scaling.fit(rows, model.shapes.kinds, model.layout["masked"]))
         points = HeadReader(model.ratio_head, encoding, self.prior).points(beta)
         observed = encoding(self.experiment.some_observed(8192, rng))
-        data = TrainingSet(encoding(rows), points, new.fold[new.worked], observed)
+        data = TrainingSet(encoding(rows), points, beta, new.fold[new.worked], observed)
         data.simulated_rows = BATCH_ROWS
         model.ratio_head.look_at(beta, rescale=not before)
         model.tempered.assign(len(self.experiment))

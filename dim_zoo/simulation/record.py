@@ -14,6 +14,7 @@ from dim_zoo.data.scaling import ColumnScaling, Scaling
 from dim_zoo.simulation.calibration.edges import Edge
 from dim_zoo.simulation.calibration.regression import Calibration
 from dim_zoo.simulation.calibration.tilt import Tilt
+from dim_zoo.simulation.cells import Cells
 from dim_zoo.simulation.format_1 import FORMAT_1
 from dim_zoo.simulation.heads.encoding import Columns, Encoding
 from dim_zoo.simulation.heads.reader import Observed
@@ -30,7 +31,7 @@ from dim_zoo.simulation.survival import Survival
 CLASSES = (
     *(FitRecord, Round, Simulations, Result, Report, Misfit, Likelihood, Observed, Calibration),
     *(Survival, Basis, Mixture, Encoding, Columns, Summaries, Scaling, ColumnScaling),
-    *(LocalPosterior, Tilt, Edge),
+    *(LocalPosterior, Tilt, Edge, Cells),
 )
 
 

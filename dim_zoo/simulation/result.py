@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from dim_zoo.data.observations import checksum
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.locals import LocalPosterior
 from dim_zoo.simulation.misspecification import Misfit
 from dim_zoo.simulation.mixture import Mixture
-from dim_zoo.simulation.posterior import Likelihood, particle_count
+from dim_zoo.simulation.posterior import Likelihood
 from dim_zoo.simulation.settings import UNSEEN
-from dim_zoo.simulation.smc import LogDensity, maximise, move
+from dim_zoo.simulation.smc import LogDensity, log_normaliser, maximise, move
 
 
 @dataclass
@@ -42,6 +42,17 @@ class Result:
     report: Report
     misfit: Misfit
     locals: LocalPosterior | None
+    checksum: int | None = None  # of the observations
+
+    def require_data(self, x: np.ndarray) -> None:
+        """Refuse observations `[N, ·]` other than those that were fitted."""
+        count = self.report.observations
+        if len(x) != count or self.checksum not in (None, checksum(x)):
+            raise ValueError(
+                f"It was fitted to different data: {count:,} observations that are not the "
+                f"{len(x):,} in `x`. Fit every model to the same data, in the same units and with "
+                "the same mask."
+            )
 
     def draws(self, n: int, head: HeadReader, rng: np.random.Generator) -> np.ndarray:
         """`n` draws of β: the particles, moved until they are fresh."""
@@ -58,10 +69,8 @@ class Result:
 
     def log_density(self, head: HeadReader) -> LogDensity:
         """The normalised density of β, whose constant comes from importance sampling."""
-        density, guide = self.likelihood.posterior(head), self.guide.with_tails(0.1)
-        beta = guide.sample(8 * particle_count(self.particles.shape[1]), np.random.default_rng(0))
-        log_q = guide.log_prob(beta) - beta.shape[1] * np.log(2 * np.pi) / 2
-        constant = special.logsumexp(density(beta) - log_q) - np.log(len(beta))
+        density = self.likelihood.posterior(head)
+        constant = log_normaliser(density, self.guide, np.random.default_rng(0))
         return lambda beta: np.logaddexp(
             np.log1p(-UNSEEN) + density(beta) - constant, np.log(UNSEEN) + head.prior.at(beta)[1]
         )

@@ -86,9 +86,9 @@ class HeadSteps:
     xla: bool = False
 
 
-def split_batch(batch: Batch) -> tuple[Encoded, tf.Tensor, Encoded, tf.Tensor, tf.Tensor]:
-    """A `TrainingSet`'s batch as observed rows, their baseline, simulated rows, β and values."""
-    return Encoded(*batch[:3]), batch[3], Encoded(*batch[4:7]), batch[7], batch[8]
+def split_batch(batch: Batch) -> tuple[Any, ...]:
+    """A `TrainingSet`'s batch, with the observed and the simulated rows each as one `Encoded`."""
+    return Encoded(*batch[:3]), batch[3], Encoded(*batch[4:7]), *batch[7:]
 
 
 class Strategy:

@@ -52,9 +52,8 @@ class Sequential(Strategy):
 
     @staticmethod
     def head_loss(model: Any, batch: Batch, training: bool) -> tf.Tensor:
-        return model.ratio_head.training_loss(
-            *split_batch(batch)[2:], model.head_steps.parts, training
-        )
+        _, _, *simulations = split_batch(batch)
+        return model.ratio_head.training_loss(*simulations, model.head_steps.parts, training)
 
     variational_loss = staticmethod(variational_loss)
 
@@ -130,12 +129,13 @@ class Sequential(Strategy):
         encoding = before.encoding if part[0] else self._encoding(rows[some], beta[some], kept)
         reader = HeadReader(head, encoding, self.prior)
         observed = encoding(self.experiment.some_observed(1024, rng))
-        data = TrainingSet(encoding(rows), reader.points(beta), simulations.fold[worked], observed)
+        fold = simulations.fold[worked]
+        data = TrainingSet(encoding(rows), reader.points(beta), beta, fold, observed)
 
         law = simulations.proposal if len(rows) == len(simulations) else covering(beta, rng)
         head.look_at(law, beta[some], len(rows) * part[1], rescale=not (kept or part[0]))
         if not part[0]:
-            head.restart(data.simulated, data.points, data.folds, parts, rng)
+            head.restart(data.simulated, data.drawn, data.folds, parts, rng)
             reset(model.head_optimizer)
         held_out, data.simulated_rows = HeldOut(head, data, parts, rng), model.head_steps.rows
         model.start_decay(run.steps * part[1], done=run.steps * part[0])

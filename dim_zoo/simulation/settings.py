@@ -123,6 +123,18 @@ Then it hardly moves with β, or other data say more about it."""
 EDGE_MOVEMENT = 2.5
 """Nor is it used unless it moves with β by this many times its own error."""
 
+# Discrete parameters and rival models
+
+CELL_TEMPERING = 0.3
+"""Likely values are sought at this share of the observations, which shows odds of a million."""
+MAX_CELLS, CELL_SHARE = 8, 0.9
+"""The odds between at most this many values are measured anew, if they hold this much of the mass.
+Where more are likely, they differ too little for the head's error to matter."""
+ODDS_SUPPORT = 5
+"""Odds are only a bound if fewer simulations of the loser are as extreme as some observation."""
+OCCAM_ERROR = 0.1
+"""Nats for each parameter by which the volume of a posterior is off, as its widths are by 10%."""
+
 # The answer
 
 ANSWER_LOSS = 0.05

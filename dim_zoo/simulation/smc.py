@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
 
@@ -90,6 +90,14 @@ def maximise(target: LogDensity, draws: np.ndarray) -> np.ndarray:
 
     best = optimize.minimize(cost, 0 * start, jac=True, method="L-BFGS-B", options={"maxfun": 60})
     return start + root @ best.x if best.fun < 0 else start
+
+
+def log_normaliser(target: LogDensity, guide: Mixture, rng: np.random.Generator) -> float:
+    """The log of the integral of `target`, by importance sampling from a `guide` like it."""
+    guide, size = guide.with_tails(0.1), guide.means.shape[1]
+    beta = guide.sample(max(8192, 400 * size), rng)
+    log_q = guide.log_prob(beta) - size * np.log(2 * np.pi) / 2
+    return float(special.logsumexp(target(beta) - log_q) - np.log(len(beta)))
 
 
 def resample(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

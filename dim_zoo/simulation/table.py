@@ -57,7 +57,7 @@ class Table:
             )
         params = prior.checked(named)
         with np.errstate(all="ignore"):
-            beta = prior.to_beta(params)
+            beta = prior.to_beta(params, np.random.default_rng(0))
         allowed = np.isfinite(beta).all(1)
         _require_enough(beta[allowed], params, len(beta))
         keep: Any = slice(None) if allowed.all() else allowed

@@ -10,6 +10,7 @@ from dim_zoo.simulation.budget import Budget
 from dim_zoo.simulation.calibration.moments import simulate_stage
 from dim_zoo.simulation.calibration.regression import Stage, calibrate
 from dim_zoo.simulation.calibration.tilt import fit_tilt
+from dim_zoo.simulation.cells import Cells
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.coreset import coreset
 from dim_zoo.simulation.heads.reader import HeadReader
@@ -168,9 +169,10 @@ class Calibrator:
             n = len(self.experiment) if last else plan[i + 1][0]
             calibration = calibrate(stages, local, n, rng if last else None)
             region, survival = local.with_tails(0.3, width=1.6), self._survival(local)
-            self.steps.append(
-                Likelihood(self.steps[0].observed, region, survival, 0, calibration, n)
-            )
+            step = Likelihood(self.steps[0].observed, region, survival, 0, calibration, n)
+            if head.prior.discrete.any():
+                step.cells = Cells.seen_in(head.prior.cells(stages[-1].points.beta))
+            self.steps.append(step)
             self.experiment.progress.end(head.prior, particles)
         return self.steps[-1]
 

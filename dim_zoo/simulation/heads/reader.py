@@ -60,7 +60,7 @@ class HeadReader:
         return bool(self.stack and self.stack.shares.numpy()[:2].any())
 
     def points(self, beta: np.ndarray) -> Points:
-        return Points(beta, self.prior.at(beta)[0])
+        return Points(self.prior.centres(beta), self.prior.at(beta)[0])
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         """The classifier's summary network on flat rows."""
@@ -103,11 +103,20 @@ class HeadReader:
 
     def log_ratio(self, rows: Encoded, points: Points) -> np.ndarray:
         """r(x_n, β_b), `[N, B]`."""
-        classifier = self.classifier
-        statistics = classifier.statistics_of(classifier.features(rows.scaled))
-        total = self.classifier_share * statistics @ classifier.weights_of(points.beta).T
-        if self.stack:
-            total += self.stack.density_terms(rows.target, rows.given, points).mean(0)
+        step = max(2**20 // len(points), 1)
+        blocks = (rows.take(slice(i, i + step)) for i in range(0, len(rows.scaled), step))
+        return np.vstack([self.member_log_ratios(block, points).mean(0) for block in blocks])
+
+    def member_log_ratios(self, rows: Encoded, points: Points) -> np.ndarray:
+        """The same for each member, `[members, N, B]`."""
+        classifier, total = self.classifier, np.zeros((1, 1, 1), np.float32)
+        if self.has_densities:
+            total = self.head.density_terms(rows.target, rows.given, points)
+        if self.classifier_share or not self.has_densities:
+            statistics = classifier.statistics_of(classifier.features(rows.scaled))
+            total = (
+                total + self.classifier_share * statistics @ classifier.weights_of(points.beta).T
+            )
         return total
 
     def log_marginal(self, rows: Encoded) -> np.ndarray:

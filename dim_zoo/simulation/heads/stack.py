@@ -18,7 +18,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import linalg
 
 from dim_zoo.inference.objective import contrastive_loss
 from dim_zoo.inference.tracing import in_one_thread, traced
@@ -26,7 +25,8 @@ from dim_zoo.simulation.heads.classifier import FactorisedHead
 from dim_zoo.simulation.heads.density import Density, Target, grid
 from dim_zoo.simulation.heads.encoding import Encoded, density_sizes
 from dim_zoo.simulation.heads.region import RegionDensity
-from dim_zoo.simulation.mixture import Mixture, fit_gaussian
+from dim_zoo.simulation.heads.views import Views
+from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.polynomials import Points
 from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.settings import MEMBERS, WEIGHT_PRECISION
@@ -52,15 +52,14 @@ class StackedHead(keras.Layer):
     ) -> None:
         super().__init__(name="ratio_head")
         shapes, size = classifier.embedding.shapes, prior.size
-        self.bounded = prior.bounded()
-        values = prior.at(np.zeros((1, size)))[0].size
-        width = size + values + size * bool(self.bounded.any())
+        self.views = Views(prior)
+        width = self.views.width
         columns, given = density_sizes(shapes, masked)
         self.covariates = min(shapes.context_size, given)
         self.covariates *= self.covariates * size <= MAX_PRODUCTS
         terms = 1 + width + given + self.covariates * size
         self.size, self.discrete = size, discrete
-        self.likelihood = Density(size + given, terms, columns, masked, "likelihood")
+        self.likelihood = Density(self.views.plain + given, terms, columns, masked, "likelihood")
         self.posterior = Density(columns + given, 1 + columns + given, size, False, "posterior")
         self.classifier = classifier
         self.region = RegionDensity(size)
@@ -98,13 +97,9 @@ class StackedHead(keras.Layer):
         rng: np.random.Generator,
     ) -> None:
         """Take the units of β from these simulations, and start `parts` as regressions."""
-        unscaled = self._unscaled(points.beta, points.values).numpy()
-        plain, values, beta = np.split(unscaled, [self.size, self.size + points.values.shape[1]], 1)
-        blocks = [_whitening(plain), np.diag(1 / (values.std(0) + 1e-300))]
+        unscaled = self.views(points.beta, points.values).numpy()
         self.centre.assign(unscaled.mean(0))
-        self.whitening.assign(
-            linalg.block_diag(*blocks, *([_whitening(beta)] if beta.size else []))
-        )
+        self.whitening.assign(self.views.whitening(unscaled))
         if len(parts) == 1:
             return
         laid = [
@@ -133,6 +128,7 @@ class StackedHead(keras.Layer):
         rows: Encoded,
         beta: tf.Tensor,
         values: tf.Tensor,
+        drawn: tf.Tensor,
         parts: Collection[str],
         training: bool,
     ) -> tf.Tensor:
@@ -145,7 +141,7 @@ class StackedHead(keras.Layer):
         others = (tf.range(count - run) + run * tf.range(1, MEMBERS + 1)[:, None]) % count
         if run > 32 and self.likelihood.size > WIDE:
             others = others[:, ::2]
-        arrays = rows.target, rows.given, self.inputs(beta, values)
+        arrays = rows.target, rows.given, self.inputs(drawn, values)
         target, given, inputs = (tf.gather(array, others) for array in arrays)
         losses = [
             self.decay * getattr(self, part).penalty()
@@ -237,17 +233,8 @@ class StackedHead(keras.Layer):
 
     def inputs(self, beta: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         """What the densities read of β, in the units of the simulations."""
-        scaled = tf.matmul(self._unscaled(beta, values) - self.centre, self.whitening)
+        scaled = tf.matmul(self.views(beta, values) - self.centre, self.whitening)
         return tf.cast(tf.clip_by_value(scaled, -20, 20), tf.float32)
-
-    def _unscaled(self, beta: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        """What the network reads, then the values, then β if the first was not β itself.
-
-        Simulators are smoother in a bounded parameter than in its logit, so the network reads that.
-        """
-        if not self.bounded.any():
-            return tf.concat([beta, values], 1)
-        return tf.concat([tf.where(self.bounded, values, beta), values, beta], 1)
 
     def inputs_at(self, points: Points) -> np.ndarray:
         return self.inputs(points.beta, points.values).numpy()
@@ -283,23 +270,19 @@ class StackedHead(keras.Layer):
     ) -> tuple[tf.Tensor, Target]:
         """A density's terms and target."""
         x = Target(*tf.unstack(target, axis=1))
-        plain, others = tf.split(inputs, [self.size, -1], 1)
+        plain, others = tf.split(inputs, [self.views.plain, -1], 1)
         if part == "posterior":
-            white = others[:, -self.size :] if self.bounded.any() else plain
+            white = others[:, -self.size :] if self.views.apart else plain
             return tf.concat([tf.ones_like(x.value[:, :1]), x.value, given], 1), Target(white)
         terms = [tf.ones_like(plain[:, :1]), plain, others]
         if given.shape[1]:
             zeros = tf.zeros_like(given[:, :1]) + tf.zeros_like(plain[:, :1])
             terms = [term + zeros for term in (*terms[:2], given, others)]
         if self.covariates:
-            products = given[:, : self.covariates, None] * plain[:, None]
+            products = given[:, : self.covariates, None] * plain[:, None, : self.size]
             shape = (products.shape[0], self.covariates * self.size, *grid(zeros))
             terms.append(tf.reshape(products, shape))
         return tf.concat(terms, 1), x
-
-
-def _whitening(points: np.ndarray) -> np.ndarray:
-    return np.linalg.inv(fit_gaussian(points).roots[0]).T
 
 
 def _along_rows(x: tf.Tensor) -> tf.Tensor:

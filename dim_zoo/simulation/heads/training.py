@@ -30,15 +30,22 @@ HELD_OUT = 1024
 class TrainingSet(Rows):
     """A round's simulations in folds, and the observed rows, as batches for `train_step`.
 
-    A batch is `(*observed, baseline, *simulated, beta, values)`, where each starred part is
-    `Encoded`, and `baseline` is the log marginal that normalises an observation's log ratio. Fit's
-    `batch_size` counts the observed rows, and `simulated_rows` the others.
+    A batch is `(*observed, baseline, *simulated, beta, values, drawn)`, where each starred part is
+    `Encoded`, and `baseline` is the log marginal that normalises an observation's log ratio.
+    `drawn` is β as the proposal gave it, before a discrete number went to the centre of its cell.
+    Fit's `batch_size` counts the observed rows, and `simulated_rows` the others.
     """
 
     def __init__(
-        self, simulated: Encoded, points: Points, fold: np.ndarray, observed: Encoded
+        self,
+        simulated: Encoded,
+        points: Points,
+        drawn: np.ndarray,
+        fold: np.ndarray,
+        observed: Encoded,
     ) -> None:
-        super().__init__((*simulated, points.beta, points.values))
+        super().__init__((*simulated, points.beta, points.values, drawn))
+        self.drawn = Points(drawn, points.values)
         self.simulated, self.points, self.observed = simulated, points, observed
         self.folds = [np.flatnonzero(fold == member) for member in range(MEMBERS)]
         self.baseline = np.zeros(len(observed.scaled), np.float32)
@@ -85,7 +92,10 @@ class HeldOut:
         self.index = np.stack([rng.permutation(fold)[:size] for fold in data.folds])
         # The densities never read the classifier's part, which can be wide.
         self.rows = data.simulated._replace(scaled=data.simulated.scaled[..., :0]).take(self.index)
-        self.inputs = head.inputs_at(data.points[self.index.ravel()]).reshape(MEMBERS, size, -1)
+        self.inputs, self.drawn = (
+            head.inputs_at(points[self.index.ravel()]).reshape(MEMBERS, size, -1)
+            for points in (data.points, data.drawn)
+        )
         most = max(4 * block_rows(data.simulated.scaled.shape[2]) // self.group, 1)
         self.contrasted = self.index[0].reshape(-1, self.group)[:most]
         self.losses = {part: np.full(MEMBERS, np.inf) for part in parts}
@@ -101,7 +111,7 @@ class HeldOut:
         """Note any weights that are the best so far. Returns whether training should go on."""
         losses = {}
         for part, best in self.best.items():
-            loss = -self.head.held_out_log_prob(part, self.rows, self.inputs)
+            loss = -self.head.held_out_log_prob(part, self.rows, self.drawn)
             density = getattr(self.head, part)
             limit = np.median(loss, 1, keepdims=True) + SURPRISE + 2 * density.size
             losses[part] = np.minimum(loss, limit).mean(1)

@@ -8,11 +8,13 @@ read from a file can reach no file, process or Python function.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from dim_zoo.inference.tracing import traced
 
 _OPERATIONS = """
     Abs Add AddN AddV2 Ceil Div DivNoNan Floor FloorDiv FloorMod Maximum Minimum Mul MulNoNan Neg
@@ -86,6 +88,14 @@ def replay(steps: Sequence[dict[str, Any]], parents: Sequence[tf.Tensor]) -> lis
         outputs = getattr(tf.raw_ops, step["operation"])(**inputs, **step["options"])
         values.extend(tf.nest.flatten(outputs))
     return values
+
+
+def for_rows(function: Callable, example: Sequence[Any]) -> Callable:
+    """A function of one value of each parent, such as `example`, as one of rows of them."""
+    signature = [[tf.TensorSpec((None, *np.shape(value)), tf.float64) for value in example]]
+    return traced(
+        lambda given: tf.vectorized_map(function, given, warn=False), input_signature=signature
+    )
 
 
 def _constant(tensor: tf.Tensor) -> np.ndarray | None:

@@ -14,7 +14,6 @@ import tensorflow_probability as tfp
 from dim_zoo.inference.tracing import traced
 from dim_zoo.simulation.prior import scipy_config, tfp_config
 from dim_zoo.simulation.prior.expressions import Recorder
-from dim_zoo.simulation.prior.law import not_continuous
 from dim_zoo.simulation.prior.numpy_tensor import NumpyTensor, as_tensor
 
 _WAYS = [
@@ -52,8 +51,6 @@ def record(name: str, function: Callable, example: Mapping[str, np.ndarray]) -> 
         except Exception as error:  # the user's code may raise anything
             errors.append(error)
             continue
-        if scipy_config.is_discrete(law):
-            raise not_continuous(name, scipy_config.label(law))
         if config["law"] is None:
             raise ValueError(
                 f"The prior of {name!r} must return a distribution of TensorFlow Probability or a "

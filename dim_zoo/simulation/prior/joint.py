@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from dim_zoo.data.checks import as_finite
 from dim_zoo.inference.tracing import traced
+from dim_zoo.simulation.prior.discrete import DiscretePart
 from dim_zoo.simulation.prior.part import TRIAL_DRAWS, Part
 from dim_zoo.simulation.prior.reading import named_laws, parents_first, read_part, restored
 
@@ -24,7 +26,11 @@ class Prior:
     The map is a logarithm for a value with one bound, a logit for two, and TFP's own bijector
     for a simplex or a matrix. It is worked in float64, whatever the priors' own type. A law
     that depends on other parameters is mapped given their values, so the Jacobian is triangular.
-    β keeps the order of the user's dict.
+    A discrete value owns a cell of β; see `discrete`. β keeps the order of the user's dict.
+
+    Attributes:
+        discrete: which numbers of β stand for a discrete value.
+        stepped: those, and the numbers that their laws depend on. Values jump as these change.
     """
 
     def __init__(self, priors: Any) -> None:
@@ -37,8 +43,14 @@ class Prior:
                 f"A prior may have at most {MAX_PARAMETERS} free numbers, but this has "
                 f"{self.size}. Let the simulator draw those that belong to one observation."
             )
+        names = {name for name, part in self.parts.items() if isinstance(part, DiscretePart)}
+        self.discrete = self._numbers_of(names)
+        for name, part in reversed(self._parents_first.items()):
+            names |= set(part.parents if name in names else ())
+        self.stepped = self._numbers_of(names)
         signature = [tf.TensorSpec((None, self.size), tf.float64)]
         self._evaluate = traced(self.evaluate, input_signature=signature)
+        self._centred = traced(self.centred, input_signature=signature)
         try:
             self._evaluate(np.zeros((1, self.size)))
         except (NotImplementedError, TypeError) as error:
@@ -67,13 +79,34 @@ class Prior:
 
     def evaluate(self, beta: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
         """The values at β, their log density, and the log Jacobian that makes it a density of β."""
-        sizes = [part.size for part in self.parts.values()]
-        pieces = dict(zip(self.parts, tf.split(beta, sizes, axis=1)))
+        pieces = self._pieces(beta)
         done: dict[str, Any] = {}
         for name, part in self._parents_first.items():
             done[name] = part.evaluate(pieces[name], [done[parent][0] for parent in part.parents])
         values, densities, jacobians = zip(*(done[name] for name in self.parts), strict=True)
         return list(values), tf.add_n(densities), tf.add_n(jacobians)
+
+    def centred(self, beta: tf.Tensor) -> tf.Tensor:
+        """β, with each discrete number moved to the centre of its cell."""
+        if not self.discrete.any():
+            return beta
+        pieces, values = self._pieces(beta), dict(zip(self.parts, self.evaluate(beta)[0]))
+        parts = self.parts.items()
+        return tf.concat([part.centred(pieces[k], _given(part, values)) for k, part in parts], 1)
+
+    def centres(self, beta: np.ndarray) -> np.ndarray:
+        """`centred`, in NumPy."""
+        return self._centred(beta).numpy() if self.discrete.any() else beta
+
+    def cells(self, beta: np.ndarray) -> np.ndarray:
+        """The discrete values at β, side by side."""
+        return self.at(beta)[0][:, self.discrete_columns()]
+
+    def discrete_columns(self) -> np.ndarray:
+        """Which columns of `at`'s values are discrete."""
+        parts = self.parts.values()
+        kinds = [isinstance(part, DiscretePart) for part in parts]
+        return np.repeat(kinds, [math.prod(part.shape) for part in parts])
 
     def at(self, beta: np.ndarray, jacobian: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The values at β, side by side in `[B, ·]`, and the log density (−∞ where it fails)."""
@@ -105,15 +138,15 @@ class Prior:
             if values.shape[1] != self.size:
                 return np.zeros(self.size, bool)
             low, middle, high = np.abs(np.diff(values, axis=0))
-            return low + high < 1e-3 * middle
+            return (low + high < 1e-3 * middle) & ~self.discrete
 
     def to_params(self, beta: np.ndarray) -> Params:
         """Named values from β."""
-        values = self._evaluate(beta)[0]
-        return {name: value.numpy() for name, value in zip(self.parts, values, strict=True)}
+        parts = zip(self.parts.items(), self._evaluate(beta)[0], strict=True)
+        return {name: value.numpy().astype(part.dtype, copy=False) for (name, part), value in parts}
 
     def checked(self, params: Mapping[str, Any]) -> Params:
-        """A user's named values as float64 arrays `[B, ...]`; one value stands for every row."""
+        """A user's named values as `to_params` gives them; one value stands for every row."""
         if set(params) != set(self.parts):
             raise ValueError(f"`params` must name {list(self.parts)}, but it names {list(params)}.")
         values = {}
@@ -124,43 +157,57 @@ class Prior:
                 raise ValueError(
                     f"`{name}` must have shape {('B', *part.shape)}, but it has {value.shape}."
                 )
-            values[name] = value.astype(np.float64)
+            whole = part.dtype is np.int64 and np.all(value % 1 == 0)
+            values[name] = value.astype(np.int64 if whole else np.float64)
         rows = max(map(len, values.values()))
         if any(len(value) not in (1, rows) for value in values.values()):
             lengths = {name: len(value) for name, value in values.items()}
             raise ValueError(f"All `params` must have one length, but they have {lengths}.")
         return {name: np.repeat(v, rows // len(v), 0) for name, v in values.items()}
 
-    def to_beta(self, params: Mapping[str, Any]) -> np.ndarray:
-        """β from named values; not finite for a value outside the prior's support."""
-        return self._inverse(self.checked(params))
+    def to_beta(
+        self, params: Mapping[str, Any], rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """β from named values; not finite for a value outside the prior's support.
+
+        A discrete value goes to the centre of its cell, or with `rng` to a random place in it.
+        """
+        values = {name: value.astype(np.float64) for name, value in self.checked(params).items()}
+        return self._inverse(values, rng)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`n` draws of β. A draw that rounds onto a bound gives way to another."""
         values: Params = {}
         for name, part in self._parents_first.items():
             values[name] = part.sample(n, rng, _given(part, values))
-        beta = self._inverse(values)
+        beta = self._inverse(values, rng)
         return np.resize(beta[np.isfinite(beta).all(1)], beta.shape)
 
-    def _inverse(self, values: Params) -> np.ndarray:
+    def _inverse(self, values: Params, rng: np.random.Generator | None) -> np.ndarray:
         parts = self.parts.items()
-        return np.hstack([part.inverse(values[name], _given(part, values)) for name, part in parts])
+        return np.hstack([part.inverse(values[k], _given(part, values), rng) for k, part in parts])
+
+    def _pieces(self, beta: tf.Tensor) -> dict[str, tf.Tensor]:
+        sizes = [part.size for part in self.parts.values()]
+        return dict(zip(self.parts, tf.split(beta, sizes, axis=1)))
+
+    def _numbers_of(self, names: Collection[str]) -> np.ndarray:
+        return np.repeat([k in names for k in self.parts], [p.size for p in self.parts.values()])
 
 
-def _given(part: Part, values: Params) -> list[np.ndarray]:
+def _given(part: Part | DiscretePart, values: Mapping[str, Any]) -> list[Any]:
     return [values[parent] for parent in part.parents]
 
 
-def _read_parts(priors: dict[str, Any]) -> dict[str, Part]:
+def _read_parts(priors: dict[str, Any]) -> dict[str, Part | DiscretePart]:
     """Every part after its parents, on whose joint draws it is tried out."""
     order, rng = parents_first(priors), np.random.default_rng(1)
-    parts: dict[str, Part] = {}
+    parts: dict[str, Part | DiscretePart] = {}
     trial: Params = {}
     for name, parents in order.items():
         part = parts[name] = read_part(name, priors[name], {p: trial[p] for p in parents})
         if any(name in others for others in order.values()):
             trial[name] = part.sample(TRIAL_DRAWS, rng, _given(part, trial))
-            inside = np.isfinite(part.inverse(trial[name], _given(part, trial))).all(1)
+            inside = np.isfinite(part.inverse(trial[name], _given(part, trial), None)).all(1)
             trial = {key: np.resize(draws[inside], draws.shape) for key, draws in trial.items()}
     return parts

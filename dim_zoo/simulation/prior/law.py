@@ -36,9 +36,9 @@ def row_sums(terms: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(terms, list(range(1, terms.shape.rank)))
 
 
-def not_continuous(name: str, kind: str) -> ValueError:
+def unusable(name: str, kind: str) -> ValueError:
     return ValueError(
-        f"The prior of {name!r} must be one continuous distribution with a known support, "
-        f"but it is {kind}. Give a continuous prior, and round, "
-        "split or transform its value inside the simulator."
+        f"The prior of {name!r} must be one continuous law with a known support, or a discrete "
+        f"law of independent numbers, but it is {kind}. Split it into such parameters, and put "
+        "them together inside the simulator. `tfd.FiniteDiscrete` takes any list of values."
     )

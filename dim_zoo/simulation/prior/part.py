@@ -29,16 +29,12 @@ class Part:
         fold: the fold of a saved model. Without it, the trial's draws decide.
     """
 
+    dtype: Any = np.float64
+
     def __init__(self, name: str, law: Law, trial: dict[str, np.ndarray], fold: Any = None) -> None:
         self.law, self.parents, given = law, tuple(trial), list(trial.values())
         values = law.sample(TRIAL_DRAWS, np.random.default_rng(0), given)
-        if given and (invalid := np.isnan(values).reshape(TRIAL_DRAWS, -1).any(1)).any():
-            example = {parent: draws[invalid][0].tolist() for parent, draws in trial.items()}
-            raise ValueError(
-                f"The prior of {name!r} must be a valid law for all values of {list(trial)}, but "
-                f"it is not for {invalid.mean():.1%} of their draws, such as {example}. Give them "
-                "priors that keep its scale positive and its bounds in order."
-            )
+        require_valid(name, values, trial)
         free = law.inverse(values, given)
         self.shape, self.free_shape = values.shape[1:], free.shape[1:]
         self.size = math.prod(self.free_shape)
@@ -72,7 +68,9 @@ class Part:
     def sample(self, n: int, rng: np.random.Generator, given: Sequence[np.ndarray]) -> np.ndarray:
         return self.law.sample(n, rng, given)
 
-    def inverse(self, value: np.ndarray, given: Sequence[np.ndarray]) -> np.ndarray:
+    def inverse(
+        self, value: np.ndarray, given: Sequence[np.ndarray], rng: np.random.Generator | None
+    ) -> np.ndarray:
         free = self.law.inverse(value, given).reshape(len(value), -1)
         return np.where(self.heavy, np.arcsinh((free - self.centre) / self.scale), free)
 
@@ -86,6 +84,21 @@ class Part:
         free = tf.reshape(beta, (-1, *self.free_shape))
         value, density, jacobian = self.law.evaluate(free, given)
         return value, density, stretch + jacobian
+
+    def centred(self, beta: tf.Tensor, given: Sequence[tf.Tensor]) -> tf.Tensor:
+        """β itself; see `DiscretePart`."""
+        return beta
+
+
+def require_valid(name: str, values: np.ndarray, trial: dict[str, np.ndarray]) -> None:
+    """Refuse a law that gave NaN `values` for some draws of its parents."""
+    if trial and (invalid := np.isnan(values).reshape(TRIAL_DRAWS, -1).any(1)).any():
+        example = {parent: draws[invalid][0].tolist() for parent, draws in trial.items()}
+        raise ValueError(
+            f"The prior of {name!r} must be a valid law for all values of {list(trial)}, but "
+            f"it is not for {invalid.mean():.1%} of their draws, such as {example}. Give them "
+            "priors that keep its scale positive and its bounds in order."
+        )
 
 
 def _fold(free: np.ndarray) -> list[np.ndarray]:

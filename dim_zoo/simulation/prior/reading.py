@@ -13,7 +13,13 @@ import tensorflow_probability as tfp
 from scipy import stats
 
 from dim_zoo.simulation.prior import functions, scipy_config, tfp_config
-from dim_zoo.simulation.prior.law import Law, not_continuous
+from dim_zoo.simulation.prior.discrete import (
+    DiscretePart,
+    dependent_part,
+    fixed_part,
+    restored_law,
+)
+from dim_zoo.simulation.prior.law import Law, unusable
 from dim_zoo.simulation.prior.part import Part
 from dim_zoo.simulation.prior.scipy_families import Variable
 from dim_zoo.simulation.prior.scipy_law import ScipyLaw, conditional_law, frozen_law
@@ -31,6 +37,9 @@ def restored(config: Any) -> Any:
     """What stands in a prior's dict for the JSON of `Part.described`."""
     if isinstance(config, dict) and "fold" in config:
         return Saved(config)
+    if isinstance(config, dict) and config["kind"] == "discrete":
+        law = config["law"]
+        return Saved(law) if law["kind"] == "function" else restored_law(law)
     return tfp_config.rebuild(config)
 
 
@@ -70,18 +79,27 @@ def parents_first(priors: Mapping[str, Any]) -> dict[str, list[str]]:
         ) from None
 
 
-def read_part(name: str, given: Any, trial: dict[str, np.ndarray]) -> Part:
+def read_part(name: str, given: Any, trial: dict[str, np.ndarray]) -> Part | DiscretePart:
     """The part for one entry of a prior, tried out on the draws of its parents in `trial`."""
     example = {parent: draws[0] for parent, draws in trial.items()}
     if isinstance(given, Saved):
         config = dict(given.config)
-        fold = config.pop("fold")
+        if (fold := config.pop("fold", None)) is None:
+            return _dependent(name, config, trial)
         return Part(name, _from_config(name, config, example), trial, fold)
     if not trial:
-        return Part(name, _fixed(name, given() if _is_function(given) else given), trial)
-    config = functions.record(name, given, example)
+        law = given() if _is_function(given) else given
+        return fixed_part(name, law) or Part(name, _fixed(name, law), trial)
+    return _dependent(name, functions.record(name, given, example), trial)
+
+
+def _dependent(
+    name: str, config: dict[str, Any], trial: dict[str, np.ndarray]
+) -> Part | DiscretePart:
+    example = {parent: draws[0] for parent, draws in trial.items()}
     try:
-        return Part(name, _from_config(name, config, example), trial)
+        discrete = dependent_part(name, config, trial)
+        return discrete or Part(name, _from_config(name, config, example), trial)
     except (NotImplementedError, TypeError, tf.errors.OpError) as error:
         raise ValueError(
             f"TensorFlow Probability cannot evaluate the prior of {name!r} as a function of "
@@ -111,13 +129,13 @@ def _fixed(name: str, given: Any) -> Law:
         given.shapes or scipy_config.is_builtin(given)
     ):
         given = given()  # a histogram, or a class of the user's with nothing left to set
-    if scipy_config.is_discrete(given):
-        raise not_continuous(name, scipy_config.label(given))
     if scipy_config.is_unfrozen(given):
         raise ValueError(
             f"The prior of {name!r} is a family of SciPy's that is not frozen. Call it with its "
             "arguments, as in stats.norm(0, 1) or stats.Normal(mu=0, sigma=1)."
         )
+    if scipy_config.is_discrete(given):
+        raise unusable(name, scipy_config.label(given))
     if scipy_config.is_frozen(given):
         arguments = scipy_config.arguments_of(given)
         return frozen_law(name, given.dist, arguments, scipy_config.describe_frozen(given))

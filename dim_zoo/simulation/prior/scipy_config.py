@@ -13,6 +13,7 @@ from dim_zoo.simulation.prior import tfp_config
 
 tfd = tfp.distributions
 
+_FAMILIES = (stats.rv_continuous, stats.rv_discrete)
 _NAMED = ("Normal", "Uniform", "Logistic")
 _OPERATIONS: dict[str, Any] = {
     "affine": lambda law, scale, loc: law * scale + loc,
@@ -30,8 +31,8 @@ def label(law: Any) -> str:
 
 
 def is_frozen(law: Any) -> bool:
-    """Whether this is a continuous law such as `stats.gamma(2)`."""
-    return isinstance(getattr(law, "dist", None), stats.rv_continuous)
+    """Whether this is a law such as `stats.gamma(2)` or `stats.poisson(3)`."""
+    return isinstance(getattr(law, "dist", None), _FAMILIES)
 
 
 def is_variable(law: Any) -> bool:
@@ -43,10 +44,19 @@ def is_discrete(law: Any) -> bool:
     return not isinstance(law, type) and hasattr(law, "logpmf") and not is_variable(law)
 
 
+def as_discrete(law: Any) -> Any:
+    """A discrete law of independent numbers in its frozen form; None for any other law."""
+    if _inherits(type(law), "Binomial"):
+        return stats.binom(law.n, law.p)
+    if isinstance(law, stats.rv_discrete) and not law.shapes:
+        return law()  # listed values, or a class of the user's with nothing left to set
+    return law if is_frozen(law) and is_discrete(law) else None
+
+
 def is_unfrozen(law: Any) -> bool:
     if isinstance(law, type):
         return _inherits(law, "ContinuousDistribution", "DiscreteDistribution")
-    return isinstance(law, stats.rv_continuous) or _inherits(type(law), "multi_rv_generic")
+    return isinstance(law, _FAMILIES) or _inherits(type(law), "multi_rv_generic")
 
 
 def is_scipy(law: Any) -> bool:
@@ -72,8 +82,9 @@ def as_tfp(law: Any) -> Any:
 
 
 def arguments_of(law: Any) -> list[Any]:
-    """The shapes of a frozen law, then its location and scale."""
-    names = [*(law.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    """The shapes of a frozen law, then its location and, if it is continuous, its scale."""
+    names = [*(law.dist.shapes or "").replace(",", " ").split(), "loc"]
+    names += ["scale"] * (not is_discrete(law))
     given = {"loc": 0.0, "scale": 1.0} | dict(zip(names, law.args)) | law.kwds
     return [given[name] for name in names]
 
@@ -85,6 +96,8 @@ def describe_frozen(law: Any, refer: tfp_config.Refer | None = None) -> Any:
     if type(law.dist) is stats.rv_histogram:
         edges, heights = histogram_of(law.dist)
         family: Any = {"edges": edges.tolist(), "heights": heights.tolist()}
+    elif hasattr(law.dist, "xk"):
+        family = {"values": law.dist.xk.tolist(), "chances": law.dist.pk.tolist()}
     elif is_builtin(law.dist) and _is_standard(law.dist):
         family = law.dist.name
     else:
@@ -95,11 +108,13 @@ def describe_frozen(law: Any, refer: tfp_config.Refer | None = None) -> Any:
 
 def family_from(config: Any) -> Any:
     """The family that `describe_frozen` described."""
+    if isinstance(config, dict) and "values" in config:
+        return stats.rv_discrete(values=(config["values"], config["chances"]))
     if isinstance(config, dict):
         bins = [np.array(config[key], np.float64) for key in ("heights", "edges")]
         return stats.rv_histogram(bins, density=True)
-    if not isinstance(family := getattr(stats, config, None), stats.rv_continuous):
-        raise ValueError(f"The saved prior names {config!r}, which is no continuous law of SciPy.")
+    if not isinstance(family := getattr(stats, config, None), _FAMILIES):
+        raise ValueError(f"The saved prior names {config!r}, which is no law of SciPy.")
     return family
 
 

@@ -13,8 +13,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import stats
 
-from dim_zoo.inference.tracing import traced
-from dim_zoo.simulation.prior.expressions import replay
+from dim_zoo.simulation.prior.expressions import for_rows, replay
 from dim_zoo.simulation.prior.law import Evaluated, row_sums
 from dim_zoo.simulation.prior.scipy_config import family_from, is_builtin
 from dim_zoo.simulation.prior.scipy_families import Family, Histogram
@@ -87,13 +86,10 @@ def conditional_law(name: str, config: dict[str, Any], example: Sequence[np.ndar
         found = for_row(given)
         return [tf.broadcast_to(tf.cast(found[i], tf.float64), law.shape) for i in varies]
 
-    signature = [[tf.TensorSpec((None, *np.shape(value)), tf.float64) for value in example]]
-    for_rows = traced(
-        lambda given: tf.vectorized_map(varying, given, warn=False), input_signature=signature
-    )
+    vectorised = for_rows(varying, example)
 
     def arguments(given: Sequence[Any]) -> list[Any]:
-        found = dict(zip(varies, for_rows(list(given)))) if varies else {}
+        found = dict(zip(varies, vectorised(list(given)))) if varies else {}
         return [found.get(index, fixed) for index, fixed in enumerate(first)]
 
     law = _law(name, family_from(config["law"]["family"]), first, arguments, config)

@@ -11,7 +11,7 @@ import tensorflow_probability as tfp
 
 from dim_zoo.inference.tracing import traced
 from dim_zoo.simulation.prior.expressions import replay
-from dim_zoo.simulation.prior.law import Evaluated, not_continuous, row_sums
+from dim_zoo.simulation.prior.law import Evaluated, row_sums, unusable
 from dim_zoo.simulation.prior.noncentred import noncentred
 from dim_zoo.simulation.prior.support import core_of, ends, find_support
 from dim_zoo.simulation.prior.tfp_config import describe, rebuild
@@ -26,9 +26,9 @@ class FixedLaw:
         self.config = describe(distribution)
         self.distribution = law = distribution if self.config is None else rebuild(self.config)
         if tf.nest.is_nested(law.dtype) or (support := find_support(law)) is None:
-            raise not_continuous(name, type(distribution).__name__)
+            raise unusable(name, type(distribution).__name__)
         self.dtype, self.log_prob = law.dtype, support.log_prob
-        self.bijector = _scale_free(support.bijector, _shape(law), law.dtype)
+        self.bijector = _scale_free(support.bijector, shape_of(law), law.dtype)
 
     def evaluate(self, free: tf.Tensor, given: Sequence[tf.Tensor]) -> Evaluated:
         value = free = tf.cast(free, self.dtype)
@@ -61,8 +61,8 @@ class ConditionalLaw:
         self.config = config
         law = self._law([tf.constant(value) for value in example])
         if tf.nest.is_nested(law.dtype) or (bijector := noncentred(law)) is None:
-            raise not_continuous(name, type(law).__name__)
-        self.shape = _shape(law)
+            raise unusable(name, type(law).__name__)
+        self.shape = shape_of(law)
         self.free_shape = tuple(bijector.inverse(tf.ones(self.shape, tf.float64)).shape)
         given = [tf.TensorSpec((None, *np.shape(value)), tf.float64) for value in example]
 
@@ -119,7 +119,8 @@ class ConditionalLaw:
         return self._law(given).sample(seed=seed)
 
 
-def _shape(law: Any) -> tuple[int, ...]:
+def shape_of(law: Any) -> tuple[int, ...]:
+    """The shape of one draw."""
     return tuple(map(int, [*law.batch_shape_tensor(), *law.event_shape_tensor()]))
 
 

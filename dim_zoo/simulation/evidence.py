@@ -1,0 +1,152 @@
+"""Bayes factors between fitted simulator models.
+
+At any β*, the evidence splits into two factors (Chib, 1995):
+
+    p(X) = Π_n p(x_n | β*) · ∫ p(β) Π_n [p(x_n | β) / p(x_n | β*)] dβ.
+
+The second, Occam's factor, needs only ratios within one model, which its calibrated head has. The
+first is compared between models by `odds`, on simulations of each at its own best β*. So no network
+has to tell the models apart over their whole priors. A model that has only a stored table lends the
+rows near its posterior, and its head carries the likelihood from those to β*.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from dim_zoo.data.observations import RowShapes
+from dim_zoo.simulation.budget import odds_rows
+from dim_zoo.simulation.experiment import Experiment
+from dim_zoo.simulation.heads.reader import HeadReader
+from dim_zoo.simulation.mixture import fit_gaussian, fit_mixture
+from dim_zoo.simulation.odds import Sample, log_odds
+from dim_zoo.simulation.result import Result
+from dim_zoo.simulation.settings import HEAD_ROWS, MEMBERS, OCCAM_ERROR
+from dim_zoo.simulation.smc import log_normaliser, maximise
+from dim_zoo.simulation.threads import one_blas_thread
+from dim_zoo.simulation.whitening import Features
+
+LEAST_ROWS = 50
+
+
+@dataclass
+class Rival:
+    """A fitted model, set up for the data. `cap` is its `simulations`."""
+
+    result: Result
+    head: HeadReader
+    experiment: Experiment
+    count_failures: bool
+    cap: int | None
+
+    def occam(self, rng: Generator) -> tuple[np.ndarray, Features, float, float]:
+        """β*, the head's scores there, the log of Occam's factor, and its variance.
+
+        The factor is that of all N observations, however the posterior was widened. Widening for
+        the head's error tells how far β* may lie from the true best β, and so counts as error.
+        """
+        result, head, n = self.result, self.head, len(self.experiment)
+        likelihood = result.likelihood.scaled(n / result.likelihood.observations)
+        density = likelihood.posterior(head)
+        draws = likelihood.sample(head, len(result.particles), rng, result.guide.with_tails())
+        best = head.prior.centres(maximise(density, draws)[None])
+        at_best = density(best) - head.prior.at(best)[1]
+        factor = log_normaliser(density, fit_mixture(draws, rng), rng) - at_best[0]
+        worth = max(result.report.effective_observations * result.misfit.excess, 1e-3)
+        size, error = head.prior.size, max(n / worth - 1, 0)
+        variance = size * OCCAM_ERROR**2 + (size / 2 + size**2 / 4) * error**2
+        return best[0], head.scores(best[0], fit_gaussian(draws).roots[0], False), factor, variance
+
+    def stored(self, best: np.ndarray, rng: Generator) -> tuple[Sample, float, float]:
+        """The table's rows, the data's log odds on β* against those rows, and their variance."""
+        head, experiment, table = self.head, self.experiment, self.experiment.table
+        assert table is not None and head.stack is not None
+        near = rng.permutation(np.flatnonzero(self.result.likelihood.region.covers(table.beta)))
+        trials = experiment.stored(near[: experiment.wave], rng)
+        design = table.beta[near[: experiment.wave]][trials.worked][:2048]
+        points, count = head.points(np.vstack([best, design])), len(experiment)
+        rows = head.encoding(experiment.some_observed(HEAD_ROWS // 4, rng))
+        ratios = head.member_log_ratios(rows, points)
+        ratios = np.concatenate([ratios.mean(0, keepdims=True), ratios])
+        gains = ratios[..., 0] - special.logsumexp(ratios[..., 1:], 2) + np.log(len(design))
+        total, *members = count * gains.mean(1, np.float64)
+        survival = self.result.likelihood.survival
+        total += count * survival(points[:1])[0] if survival else 0
+        noise = count**2 * gains[0].var() * (1 / gains.shape[1] - 1 / count + 1 / len(design))
+        return Sample(trials.rows[trials.worked]), total, MEMBERS * np.var(members) + noise
+
+
+@dataclass
+class Evidence:
+    """Each model's log evidence up to a constant, and the variance of its own part of that.
+
+    `beyond` is as in `Odds`.
+    """
+
+    logs: np.ndarray
+    variances: np.ndarray
+    beyond: np.ndarray
+
+
+@one_blas_thread()
+def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generator) -> Evidence:
+    """Compare models of the same x. They may read different covariates, or none."""
+    first = next(iter(rivals.values()))
+    n, shapes = len(first.experiment), first.head.classifier.embedding.shapes
+    contexts, columns = _shared_columns(list(rivals.values()))
+    width = contexts.shape[1] + shapes.x_size
+    counts = [odds_rows(n, width, simulations or rival.cap) for rival in rivals.values()]
+    like = rng.integers(n, size=max(counts))
+    samples, scores, logs, variances = [], [], [], []
+    for (name, rival), count in zip(rivals.items(), counts, strict=True):
+        best, score, log, variance = rival.occam(rng)
+        experiment = rival.experiment
+        if experiment.can_simulate:
+            with experiment.source.in_use():
+                sample = experiment.sample_at(
+                    best, like[:count], rival.count_failures, rng, contexts
+                )
+        else:
+            _require_no_covariates(name, contexts)
+            sample, gain, error = rival.stored(best, rng)
+            log, variance = log + gain, variance + error
+        if len(sample.rows) < LEAST_ROWS:
+            raise RuntimeError(
+                f"Comparing takes at least {LEAST_ROWS} simulations of {name!r} near its "
+                f"posterior, but only {len(sample.rows)} worked. Allow more `simulations`."
+            )
+        samples.append(sample)
+        scores.append(score)
+        logs.append(log)
+        variances.append(variance)
+
+    def side_by_side(functions: list[Features]) -> Features:
+        return lambda rows: np.hstack([f(rows[:, own]) for f, own in zip(functions, columns)])
+
+    observed = np.hstack([contexts, first.experiment.x])
+    kinds = RowShapes(shapes.x, contexts.shape[1:]).kinds
+    summaries = side_by_side([rival.head.features for rival in rivals.values()])
+    odds = log_odds(samples, observed, kinds, summaries, side_by_side(scores), rng)
+    return Evidence(odds.sums + logs, odds.variances + variances, odds.beyond)
+
+
+def _shared_columns(rivals: list[Rival]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """All distinct covariates `[N, ·]`, and where each model's flat row lies in them and x."""
+    size = rivals[0].experiment.x.shape[1]
+    own = [rival.experiment.observed(slice(None))[:, :-size] for rival in rivals]
+    distinct = {column.tobytes(): column for context in own for column in context.T}
+    places, x = {key: i for i, key in enumerate(distinct)}, len(distinct) + np.arange(size)
+    contexts = np.reshape(list(distinct.values()), (len(distinct), len(own[0]))).T
+    return contexts, [np.array([*(places[c.tobytes()] for c in context.T), *x]) for context in own]
+
+
+def _require_no_covariates(name: str, contexts: np.ndarray) -> None:
+    if contexts.shape[1]:
+        raise ValueError(
+            f"With covariates, models must be simulated at the same ones, but {name!r} has only a "
+            "stored table. Give it its simulator, with `model.attach(simulator)`."
+        )
