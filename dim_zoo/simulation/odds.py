@@ -117,7 +117,7 @@ def _network(classes: list[np.ndarray], rng: np.random.Generator) -> MLPClassifi
     least, kept = np.inf, ([], [])
     for _ in range(10):
         some = rng.integers(held, len(x), BATCH * (steps // 10))
-        network.partial_fit(x[some], y[some], range(len(classes)))
+        network.partial_fit(x[some], y[some], classes=range(len(classes)))
         logits = special.log_softmax(_hidden(network, x[:held])[1], 1)
         if (loss := -logits[np.arange(held), y[:held]].mean()) < least:
             least = loss
@@ -145,10 +145,13 @@ def _contrast(
 
     def raw(x: np.ndarray) -> np.ndarray:
         hidden, logits = _hidden(network, x)
-        return np.column_stack([logits[:, one] - logits[:, other], x[:, :hinted], hidden])
+        logit = logits[:, one] - logits[:, other]
+        # A network is too timid where rows are rare, so each tail of its logit is set anew.
+        tails = np.square(logit.clip(0)), np.square(logit.clip(None, 0))
+        return np.column_stack([logit, *tails, x[:, :hinted], hidden])
 
     pilot = raw(np.vstack([x[:4096] for x in inputs[:2]]))
-    groups = np.repeat([0, 1, 2, 3], [1, 1, hinted, HIDDEN[-1]])
+    groups = np.repeat([0, 1, 2, 3], [1, 3, hinted, HIDDEN[-1]])
     # The hidden units share one scale, so that those which seldom fire stay small.
     mean, spread = pilot.mean(0), np.ones(pilot.shape[1], np.float32)
     spread[0], spread[-HIDDEN[-1] :] = pilot[:, 0].std(), pilot[:, -HIDDEN[-1] :].std(0).mean()
@@ -159,12 +162,14 @@ def _contrast(
     start = np.zeros(len(groups))
     start[:2] = mean[0] + np.log(len(own) / len(others)), spread[0]
     w, covariance = _logistic(own, others, groups, start)
+    # The sizes of the two samples were fixed, so they say nothing and add no noise.
     w[0] -= np.log(len(own) / len(others))
+    covariance[0, 0] -= 1 / len(own) + 1 / len(others)
 
     own, others, logits = (x @ w.astype(np.float32) for x in (own, others, data))
     (high, above), (low, below) = _reach(own, others, logits), _reach(-others, -own, -logits)
     slope = data[(logits < high) & (logits > -low)].sum(0, dtype=np.float64)
-    variance = slope @ covariance @ slope + above + below
+    variance = max(slope @ covariance @ slope, 0) + above + below
     return logits.clip(-low, high).sum(dtype=np.float64), variance, above > below
 
 
