@@ -133,3 +133,21 @@ def test_progress_shows_simulations_time_left_and_estimates(capsys):
     assert re.fullmatch(r"Round 1: \d+ simulations, about \d+ s left\. mean \S+ ± \S+", first)
     mean, spread = re.fullmatch(r"Check: 1,000 simulations\. mean (\S+) ± (\S+)", last).groups()
     assert float(mean) == pytest.approx(1.8, abs=0.25) and 0.8 < float(spread) < 1.1
+
+
+def test_discarded_failures_beside_the_data_leave_the_posterior():
+    def simulator(params, rng):
+        low, high = params["low"], params["high"]
+        x = np.column_stack([low, high]) + rng.standard_normal((len(low), 2))
+        return np.where((low < high)[:, None], x, np.nan)
+
+    rng, prior = np.random.default_rng(0), {name: tfd.Normal(0.0, 1.0) for name in ("low", "high")}
+    x = [0.3, 0.3] + rng.standard_normal((1000, 2))
+    model = dz.SimulatorModel(simulator, prior, failures="discarded")
+    model.fit(x, verbose=0)
+    draws = np.column_stack(list(model.sample_posterior(4000).values()))
+    exact = x.sum(0) / 1001 + rng.standard_normal((40_000, 2)) / 1001**0.5
+    exact = exact[exact[:, 0] < exact[:, 1]]
+    assert np.mean(draws[:, 0] >= draws[:, 1]) < 0.02
+    np.testing.assert_allclose(draws.mean(0), exact.mean(0), atol=0.5 * exact.std(0).min())
+    np.testing.assert_allclose(draws.std(0), exact.std(0), rtol=0.25)

@@ -1,9 +1,11 @@
 """Checks, summaries and plots of a fitted model, through its public methods alone."""
 
 from dim_zoo.diagnostics.calibration import Calibration, simulation_based_calibration
+from dim_zoo.diagnostics.comparison import compare
 from dim_zoo.diagnostics.draws import draws_table, summary, to_arviz
 from dim_zoo.diagnostics.generative import plot_interpolations, plot_reconstructions, plot_samples
 from dim_zoo.diagnostics.plots import (
+    plot_comparison,
     plot_coverage,
     plot_images,
     plot_misfit,
@@ -24,7 +26,9 @@ __all__ = [
     "PredictiveCheck",
     "Tarp",
     "c2st",
+    "compare",
     "draws_table",
+    "plot_comparison",
     "plot_coverage",
     "plot_images",
     "plot_interpolations",

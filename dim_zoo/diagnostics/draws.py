@@ -54,27 +54,31 @@ def summary(
 
     The mode is that of the joint density, and the rest come from `n` draws.
     `vs_prior` is the interval's length over the prior's: near 1, the data said little. With
-    `truth`, `z` is the mean's distance from it in standard deviations.
+    `truth`, `z` is the mean's distance from it in standard deviations. The likeliest values of a
+    discrete parameter are listed below the table.
     """
     if not 0 < level < 1:
         raise ValueError(f"`level` must lie between 0 and 1, such as 0.9, but it is {level!r}.")
     draws = draws_table(model.sample_posterior(n, seed=seed))
+    discrete = draws.columns[model.prior.discrete_columns()]
     tails = [(1 - level) / 2, 0.5, (1 + level) / 2]
-    quantiles = draws.quantile(tails).to_numpy()
-    prior = draws_table(model.sample_prior(n, seed=seed))[draws.columns].quantile(tails).to_numpy()
+    quantiles, prior = (
+        np.quantile(table[draws.columns], tails, axis=0, method="inverted_cdf")
+        for table in (draws, draws_table(model.sample_prior(n, seed=seed)))
+    )
     table = Summary(
         {
             "mean": draws.mean(),
             "sd": draws.std(),
             "mode": point_row(model.posterior_mode(), draws.columns),
             **{f"{100 * tail:g}%": values for tail, values in zip(tails, quantiles)},
-            "vs_prior": (quantiles[2] - quantiles[0]) / (prior[2] - prior[0]),
+            "vs_prior": pd.Series(np.ptp(quantiles, axis=0), draws.columns) / np.ptp(prior, axis=0),
         }
     )
     if truth:
         table["truth"] = point_row(truth, draws.columns)
         table["z"] = (table["mean"] - table["truth"]) / table["sd"]
-    table.attrs["notes"] = _notes(model)
+    table.attrs["notes"] = [_likeliest(draws[name]) for name in discrete] + _notes(model)
     return table
 
 
@@ -117,6 +121,12 @@ def _formatted(row: pd.Series) -> pd.Series:
     return pd.Series(
         {k: format(v, styles.get(k, style)) if isinstance(v, float) else v for k, v in row.items()}
     )
+
+
+def _likeliest(values: pd.Series) -> str:
+    shares = values.value_counts(normalize=True)
+    shown = ", ".join(f"{value:.10g} ({share:.3g})" for value, share in shares.iloc[:6].items())
+    return f"{values.name} is {shown}{' or another' * (len(shares) > 6)}."
 
 
 def _notes(model: Any) -> list[str]:

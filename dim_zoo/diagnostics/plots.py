@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 from scipy import stats
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count
@@ -26,7 +26,7 @@ from dim_zoo.simulation.settings import MISFIT_LEVEL
 POSTERIOR, REFERENCE, OBSERVED, BAND = "#1f6fb2", "#e08a1e", "#111111", "#d9d9d9"
 REJECTED = "#b2341f"
 MOST_PAIRS = 10  # beyond this many parameters, only the margins are drawn
-MOST_PANELS = 100
+MOST_PANELS, MOST_BARS = 100, 40
 LEVELS = np.linspace(0, 1, 51).tolist()
 
 
@@ -39,7 +39,7 @@ def plot_pairs(
     """Each parameter's margin and each pair's draws, beside the `truth` and `reference` draws.
 
     `posterior` and `reference` are fitted models, dicts of draws or DataFrames. `names` picks
-    columns, such as `"weights[0]"`.
+    columns, such as `"weights[0]"`. A discrete parameter has bars, and its dots are spread out.
     """
     table = _as_table(posterior)
     true = point_row(truth, table.columns) if truth else pd.Series(np.nan, table.columns)
@@ -49,7 +49,14 @@ def plot_pairs(
         layers = {"reference": (_as_table(reference), REFERENCE), **layers}
         for name in names:
             check_choice(name, "each name, to be in `reference`,", layers["reference"][0].columns)
-    limits = {n: _limits([draws[n] for draws, _ in layers.values()], true[n]) for n in names}
+    pooled = {n: [draws[n] for draws, _ in layers.values()] for n in names}
+    gaps = {name: _gap(pd.concat(samples)) for name, samples in pooled.items()}
+    limits = {name: _limits(pooled[name], true[name], gaps[name]) for name in names}
+    rng = np.random.default_rng(0)
+
+    def dots(values: pd.Series) -> np.ndarray:
+        some = values.to_numpy()[:1500]
+        return some + gaps[values.name] * rng.uniform(-0.3, 0.3, len(some))
 
     if len(names) > MOST_PAIRS:
         figure, margins = _panels(len(names))
@@ -61,18 +68,25 @@ def plot_pairs(
         for (column, a), (row, b) in itertools.combinations(enumerate(names), 2):
             axes = figure.add_subplot(grid[row, column])
             for draws, colour in layers.values():
-                axes.plot(draws[a][:1500], draws[b][:1500], ".", ms=2, alpha=0.25, color=colour)
+                axes.plot(dots(draws[a]), dots(draws[b]), ".", ms=2, alpha=0.25, color=colour)
             axes.plot(true[a], true[b], "+", color=OBSERVED, ms=11, mew=1.8)
             axes.set(xlim=limits[a], ylim=limits[b])
             last = row == len(names) - 1
             _finish(axes, x=a if last else "", y="" if column else b)
+            _mark_values(axes.xaxis, pooled[a], gaps[a])
+            _mark_values(axes.yaxis, pooled[b], gaps[b])
             axes.tick_params(labelbottom=last, labelleft=not column)
     for name, axes in zip(names, margins):
         for draws, colour in layers.values():
-            shape = {"histtype": "stepfilled", "density": True, "alpha": 0.55}
-            axes.hist(draws[name], 30, range=limits[name], color=colour, **shape)
+            if gaps[name]:
+                shares = draws[name].value_counts(normalize=True)
+                axes.bar(shares.index, shares, 0.8 * gaps[name], color=colour, alpha=0.55)
+            else:
+                shape = {"histtype": "stepfilled", "density": True, "alpha": 0.55}
+                axes.hist(draws[name], _bins(draws[name], *limits[name]), color=colour, **shape)
         axes.axvline(true[name], color=OBSERVED)
         _finish(axes, title=name)
+        _mark_values(axes.xaxis, pooled[name], gaps[name])
         axes.set(xlim=limits[name], yticks=[])
         axes.spines["left"].set_visible(False)
 
@@ -289,6 +303,38 @@ def _p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
+def plot_comparison(table: pd.DataFrame) -> Figure:
+    """The result of `compare`: each log Bayes factor with two standard errors on either side.
+
+    An arrow marks a lead that may be far greater.
+    """
+    table = table.sort_values("log_bayes_factor")
+    figure, (axes,) = _panels(1, size=(6.6, 1.2 + 0.45 * len(table)))
+    span = max(-(table["log_bayes_factor"] - 2 * table["standard_error"]).min(), 4)
+    axes.axvspan(-math.log(20), 0, color=BAND, lw=0, label="within a factor of 20 of the best")
+    labels = []
+    for i, (name, row) in enumerate(table.iterrows()):
+        at, colour = row["log_bayes_factor"], REJECTED if row["misfit"] else POSTERIOR
+        axes.errorbar(at, i, xerr=2 * row["standard_error"], fmt="o", color=colour, capsize=3)
+        if row["lower_bound"]:
+            axes.annotate(
+                "",
+                (-1.15 * span, i),
+                (at, i),
+                arrowprops={"arrowstyle": "->", "color": colour, "ls": ":"},
+            )
+        chance = f"{row['probability']:.2g}" if row["probability"] >= 1e-3 else "< 0.001"
+        labels.append(f"{name}\nprobability {chance}" + ", does not fit" * row["misfit"])
+    title = "No model fits" if table["misfit"].all() else ""
+    _finish(axes, x="log Bayes factor against the best model", title=title, ticks=7)
+    axes.set_yticks(range(len(table)), labels, parse_math=False)
+    axes.set(
+        xlim=(-1.2 * span, max(axes.get_xlim()[1], 0.06 * span)), ylim=(-0.6, len(table) - 0.4)
+    )
+    _legend(figure, axes)
+    return figure
+
+
 def plot_stability(spreads: pd.DataFrame) -> Figure:
     """The result of `stability_experiment`: the head's error against steps, in each regime."""
     figure, (axes,) = _panels(1, size=(5.6, 3.4))
@@ -330,10 +376,31 @@ def _as_table(source: Any) -> pd.DataFrame:
     return draws_table(source.sample_posterior(4000, seed=0) if is_model else source)
 
 
-def _limits(samples: Sequence[pd.Series], truth: float) -> tuple[float, float]:
+def _gap(values: pd.Series) -> float:
+    """The least step between the values of a discrete parameter that has few; 0 for any other."""
+    seen = np.unique(values)
+    if len(seen) > MOST_BARS or len(seen) > len(values) / 10:
+        return 0.0
+    return float(np.diff(seen).min()) if len(seen) > 1 else 1.0
+
+
+def _bins(values: pd.Series, low: float, high: float) -> np.ndarray:
+    """About 30 bins. Each holds equally many whole numbers, if the values are such."""
+    if (values % 1).any():
+        return np.linspace(low, high, 31)
+    step = math.ceil((high - low) / 30)
+    return np.arange(round(low) - 0.5, high + step, step)
+
+
+def _mark_values(axis: Any, samples: Sequence[pd.Series], gap: float) -> None:
+    if gap:
+        axis.set_major_locator(FixedLocator(np.unique(pd.concat(samples)).tolist(), nbins=6))
+
+
+def _limits(samples: Sequence[pd.Series], truth: float, gap: float) -> tuple[float, float]:
     ends = [truth, *(end for values in samples for end in values.quantile([0.001, 0.999]))]
     low, high = np.nanmin(ends), np.nanmax(ends)
-    margin = 0.06 * (high - low) or 0.01 * abs(high) or 1.0
+    margin = max(0.06 * (high - low), 0.7 * gap) or 0.01 * abs(high) or 1.0
     return low - margin, high + margin
 
 

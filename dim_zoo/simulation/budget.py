@@ -18,7 +18,7 @@ ROUND_VALUES = 2**24
 """The most simulated numbers that a round holds for training."""
 TILT_SHARE, REGRESSION_SHARE = 0.3, 0.7
 """The share of a cap that is kept for each kind of calibration."""
-CELL_ROWS = 1_500_000
+CELL_ROWS = 3_000_000
 """The most simulations that measure the odds between values of discrete parameters."""
 STEPS_PER_CALL = 50
 UNLIMITED = 2**62
@@ -180,7 +180,7 @@ class Budget:
     def cell_rows(self, cells: int, stake: float, used: int) -> int:
         """Simulations in each of some discrete cells, whose rivals to the best have this mass."""
         left = ((self.cap or UNLIMITED) - used - self.check_rows) // cells
-        wanted = 10_000 + self.observations * (30 + min(5000 * stake, 1000))
+        wanted = 10_000 + 30 * self.observations + 4000 * stake * (self.observations + 300)
         rows = int(min(wanted, left, CELL_ROWS // cells, self.most_rows))
         return rows if self.calibrated and rows >= 30 * self.observations else 0
 
@@ -212,7 +212,7 @@ class Budget:
 
 def odds_rows(observations: int, width: int, cap: int | None) -> int:
     """Simulations of each model in a comparison, whose variance goes as N over their number."""
-    wanted = min(30_000 + 500 * observations, 400_000) if cap is None else cap
+    wanted = min(30_000 + 2500 * observations, 700_000) if cap is None else cap
     return min(wanted, max(ROUND_VALUES // width, 2048))
 
 

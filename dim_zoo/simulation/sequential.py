@@ -146,13 +146,10 @@ class Sequential(Strategy):
                     break
         scores = held_out.stack(self.budget.summed_observations)
 
-        survival = None
-        if model.failures == "observed":
-            some = rng.permutation(len(simulations))[:4096]
-            outcomes = 1.0 * simulations.worked[some], np.ones(len(some))
-            points = reader.points(simulations.beta[some])
-            survival = fit_survival(points, *outcomes, simulations.proposal)
-        region = simulations.proposal
+        region, some = simulations.proposal, rng.permutation(len(simulations))[:4096]
+        outcomes = 1.0 * simulations.worked[some], np.ones(len(some))
+        points = reader.points(simulations.beta[some])
+        survival = fit_survival(points, *outcomes, region, model.failures == "observed")
         return Round(encoding, region, survival, region, **scores), data
 
     def _suits(self, before: Round, rows: np.ndarray, beta: np.ndarray) -> bool:

@@ -57,6 +57,8 @@ REGION_MARGIN = 1.8
 proposals, because the head can be anything where there were no simulations."""
 WALL = 10.0
 """For the same reason, q pays this times the square of the distance that it strays beyond that."""
+NEVER_WORKS = 1e-3
+"""Where failed trials are discarded, a β is ruled out if under this share of simulations work."""
 UNTUNED_PARAMETERS = 4
 """Over more parameters, a pretrained head's features are too blunt to calibrate as they are."""
 

@@ -2,6 +2,9 @@
 
 A failure is an outcome, so p(x | β) = p(works | β) · p(x | works, β). The head learns the second
 factor from the simulations that worked. This is the first: a logistic regression on β.
+
+If failed trials were left out of the data, that factor drops out. But data still cannot come from a
+β at which the simulator never works, so the regression then only rules those out.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.polynomials import Basis, Points, best_basis, orthonormal
+from dim_zoo.simulation.settings import NEVER_WORKS
 
 
 @dataclass
@@ -23,13 +27,15 @@ class Survival:
 
     basis: Basis
     coefficients: np.ndarray
+    counts: bool = True  # whether failing is evidence
 
     def __call__(self, points: Points) -> np.ndarray:
-        return special.log_expit(self.basis(points) @ self.coefficients)
+        chance = special.log_expit(self.basis(points) @ self.coefficients)
+        return chance if self.counts else np.minimum(chance - np.log(NEVER_WORKS), 0)
 
 
 def fit_survival(
-    points: Points, worked: np.ndarray, tried: np.ndarray, local: Mixture
+    points: Points, worked: np.ndarray, tried: np.ndarray, local: Mixture, count_failures: bool
 ) -> Survival | None:
     """Fit to `worked` successes out of `tried` at each point; None if nothing failed."""
     if np.array_equal(worked, tried):
@@ -50,4 +56,4 @@ def fit_survival(
         cost = np.sum(tried * np.logaddexp(0, logits) - worked * logits)
         return cost + 2 * terms.shape[1], rotation @ model.coef_[0]
 
-    return Survival(*best_basis(points, local, fit, most=min(len(points) // 8, 70)))
+    return Survival(*best_basis(points, local, fit, most=min(len(points) // 8, 70)), count_failures)

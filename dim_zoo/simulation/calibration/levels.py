@@ -41,7 +41,8 @@ class Levels:
         self.values, self.draws = values[likely], [draws[index.ravel() == k] for k in likely]
         own = (head.prior.cells(particles)[:, None] == self.values).all(2)
         self.shares = own.mean(0)
-        self.stake = 1 - counts[likely[0]] / len(draws)
+        # The mass that the head's error could move, which sets how many simulations are worthwhile.
+        self.stake = min(1 - counts[likely[0]] / len(draws), 4 * (1 - self.shares.max()) + 0.02)
         parts = [fit_gaussian(draws), *map(fit_gaussian, self.draws)]
         self.spread = Mixture.join(parts, [1] * len(parts))
 

@@ -220,11 +220,11 @@ class Calibrator:
         return beta
 
     def _survival(self, local: Mixture) -> Survival | None:
-        if not self.count_failures:
-            return None
         places, worked, tried = zip(*self.outcomes, strict=True)
         points = Points.join(list(places))
-        return fit_survival(points, np.concatenate(worked), np.concatenate(tried), local)
+        return fit_survival(
+            points, np.concatenate(worked), np.concatenate(tried), local, self.count_failures
+        )
 
 
 def widened(steps: list[Likelihood], factor: float) -> Likelihood:

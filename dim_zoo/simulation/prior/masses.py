@@ -115,6 +115,7 @@ class Choices:
         return (end - chance)[..., 0], chance[..., 0] * matches
 
 
+@np.errstate(all="ignore")
 def tabulated(name: str, law: Counts) -> Masses:
     """A fixed law as a table if its numbers share it, since some quantiles of SciPy's are slow."""
     if any(np.size(argument) > 1 for argument in law.arguments):
@@ -123,7 +124,7 @@ def tabulated(name: str, law: Counts) -> Masses:
     low, high = frozen.support()
     if np.isnan(low):
         return Choices(np.full(1, np.nan), np.zeros(1))
-    middle, reach = np.median(frozen.rvs(9, random_state=0) - frozen.args[-1]) + frozen.args[-1], 64
+    middle, reach = np.round(mean if np.isfinite(mean := frozen.mean()) else low), 64
     while True:
         outcomes = np.arange(max(low, middle - reach), min(high, middle + reach) + 1.0)
         chances = frozen.pmf(outcomes)

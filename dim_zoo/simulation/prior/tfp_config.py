@@ -19,7 +19,8 @@ _KINDS = {
     "bijector": (tfp.bijectors, tfp.bijectors.Bijector),
     "operator": (tf.linalg, tf.linalg.LinearOperator),
 }
-_UNUSED_WHEN_TRACED = ("name", "validate_args", "kwargs_split_fn")
+_UNUSED = ("name", "kwargs_split_fn")
+_UNUSED_WHEN_TRACED = ("validate_args",)
 """With `validate_args`, one far-out row would stop its whole batch."""
 
 
@@ -45,7 +46,7 @@ def _describe(value: Any, refer: Refer | None) -> Any:
             name = type(value).__name__.lstrip("_")
             if not type(value).__module__.startswith("tensorflow") or not hasattr(module, name):
                 raise _HoldsCode(name)
-            unused = ("name",) if refer is None else _UNUSED_WHEN_TRACED
+            unused = _UNUSED if refer is None else (*_UNUSED, *_UNUSED_WHEN_TRACED)
             arguments = {
                 k: _describe(v, refer) for k, v in value.parameters.items() if k not in unused
             }
