@@ -24,18 +24,20 @@ def run_peer(python: str, function: str, **arguments):
     """`function(**arguments)` of `python`'s copy of this module; both go as JSON."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        command = [python, "-m", "benchmarks.peers", function, json.dumps(arguments), result]
+        result.write_text(json.dumps(arguments))
+        command = [python, "-m", "benchmarks.peers", function, result]
         done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
         if done.returncode:
             raise RuntimeError(f"{function} failed:\n{done.stderr.decode()[-2000:]}")
         return json.loads(result.read_text())
 
 
-def sbi_posterior(method, data, name, number, simulations, rounds):
+def sbi_posterior(method, data, name, number, simulations, rounds, table=None):
     """sbi's "NPE" or "NLE" on a task of sbibm, from its constructor to 10,000 draws.
 
     It gets logarithms where the task is log-normal, equal rounds, and training to its own stop.
     NPE has a spline flow. NLE has its default flow, and 100 slice samplers that run as one.
+    A `table` of parameters and outputs takes the place of the first round.
     """
     import torch
     from sbi import inference, utils
@@ -48,7 +50,7 @@ def sbi_posterior(method, data, name, number, simulations, rounds):
 
     task, rng = load_tasks(Path(data))[name], np.random.default_rng(number)
     kind, first, second = task.law[0], *map(tensor, task.law[1:])
-    to_params = np.exp if kind == "LogNormal" else np.asarray
+    to_params, from_params = (np.exp, np.log) if kind == "LogNormal" else (np.asarray, np.asarray)
     transform = {"lotka_volterra": np.log, "sir": np.log1p}.get(name, np.asarray)
     observed = tensor(transform(task.observations[number - 1 : number]))
     torch.manual_seed(number)
@@ -67,7 +69,11 @@ def sbi_posterior(method, data, name, number, simulations, rounds):
         )
         proposal, theta = prior, prior.sample((simulations // rounds,))
         for left in reversed(range(rounds)):
-            x = tensor(transform(task.simulate(to_params(theta.double().numpy()), rng)))
+            if table and proposal is prior:
+                theta, x = tensor(from_params(table[0])), np.array(table[1])
+            else:
+                x = task.simulate(to_params(theta.double().numpy()), rng)
+            x = tensor(transform(x))
             if method == "NPE":
                 trainer.append_simulations(theta, x, proposal=proposal).train()
                 proposal = trainer.build_posterior()
@@ -162,6 +168,6 @@ def _mcmc_abc(task, distance, proposals, rng):
 
 
 if __name__ == "__main__":
-    name, given, target_file = sys.argv[1:]
+    name, file = sys.argv[1], Path(sys.argv[2])
     functions = {"abc_posterior": abc_posterior, "sbi_posterior": sbi_posterior}
-    Path(target_file).write_text(json.dumps(functions[name](**json.loads(given))))
+    file.write_text(json.dumps(functions[name](**json.loads(file.read_text()))))

@@ -8,6 +8,7 @@ The test is theirs, with 10,000 draws a side, but on one fold of five and for at
 import argparse
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 import dim_zoo as dz
+from benchmarks.peers import run_peer
 from benchmarks.problems import score
 from benchmarks.sbibm_tasks import load_tasks
 
@@ -47,10 +49,15 @@ def posterior_draws(task, number, simulations, stored=False):
     return model.sample_posterior(10_000)["theta"], model
 
 
-def run(task, number, simulations, stored):
+def run(task, number, simulations, stored, peer=None):
+    """`peer(table=...)` gives another library's draws from the same stored table."""
     start, reference = time.process_time(), task.reference_draws[number - 1]
     draws, model = posterior_draws(task, number, simulations, stored)
     cost = {"CPU s": time.process_time() - start, "simulations": model.report.simulations}
+    if peer:
+        params, x = model.simulated
+        theirs = peer(table=[params["theta"].tolist(), x.tolist()])["draws"]
+        cost["C2ST of sbi"] = c2st_on_one_fold(reference, np.array(theirs))
     return {"C2ST": c2st_on_one_fold(reference, draws), **score(draws, reference), **cost}
 
 
@@ -61,11 +68,16 @@ def main() -> None:
     parser.add_argument("--simulations", type=int, help="a cap; none by default")
     parser.add_argument("--stored", action="store_true", help="as a table, with no simulator")
     parser.add_argument("--observations", type=int, nargs="+", default=range(1, 6))
+    parser.add_argument("--peer-python", help="with --stored, a Python that has sbi")
     args = parser.parse_args()
     tasks, rows = load_tasks(args.data / "sbibm"), []
     for name in args.tasks or list(tasks)[:9]:
         for number in args.observations:
-            rows.append({"task": name, **run(tasks[name], number, args.simulations, args.stored)})
+            job = {"data": str(args.data.absolute() / "sbibm"), "name": name, "number": number}
+            job |= {"method": "NPE", "simulations": args.simulations, "rounds": 1}
+            peer = args.peer_python and partial(run_peer, args.peer_python, "sbi_posterior", **job)
+            result = run(tasks[name], number, args.simulations, args.stored, peer)
+            rows.append({"task": name, **result})
             print(number, pd.Series(rows[-1]).to_json(double_precision=3), flush=True)
     means = pd.DataFrame(rows).groupby("task", sort=False).mean()
     means.loc["mean"] = means.mean()
