@@ -28,7 +28,8 @@ def draws_table(draws: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     """`{name: [n, ...]}` as n rows, with a column such as `weights[2]` for each number."""
     columns = {}
     for name, values in draws.items():
-        values = np.asarray(values, np.float64)
+        values = np.asarray(values)
+        values = values if values.dtype.kind == "i" else values.astype(np.float64)
         for index in np.ndindex(values.shape[1:]):
             label = f"{name}[{','.join(map(str, index))}]" if index else name
             columns[label] = values[(slice(None), *index)]

@@ -10,7 +10,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dim_zoo.data.checks import as_finite, check_count
-from dim_zoo.diagnostics.plots import OBSERVED, POSTERIOR, REFERENCE, plot_images, plot_pairs
+from dim_zoo.diagnostics.plots.images import plot_images
+from dim_zoo.diagnostics.plots.pairs import plot_pairs
+from dim_zoo.diagnostics.plots.panels import OBSERVED, POSTERIOR, REFERENCE
 
 MOST_COLUMNS, TABLE_ROWS = 25, 2000
 

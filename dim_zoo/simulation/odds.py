@@ -114,14 +114,15 @@ def _network(classes: list[np.ndarray], rng: np.random.Generator) -> MLPClassifi
     network = MLPClassifier(
         HIDDEN, batch_size=BATCH, learning_rate_init=4e-3, random_state=rng.integers(2**31)
     )
-    least, kept = np.inf, ([], [])
+    least, kept = np.inf, None
     for _ in range(10):
         some = rng.integers(held, len(x), BATCH * (steps // 10))
         network.partial_fit(x[some], y[some], classes=range(len(classes)))
         logits = special.log_softmax(_hidden(network, x[:held])[1], 1)
-        if (loss := -logits[np.arange(held), y[:held]].mean()) < least:
+        if (loss := -logits[np.arange(held), y[:held]].mean()) < least or kept is None:
             least = loss
             kept = [w.copy() for w in network.coefs_], [b.copy() for b in network.intercepts_]
+    assert kept is not None
     network.coefs_, network.intercepts_ = kept
     return network
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -128,7 +129,7 @@ class HeldOut:
         self.losses = {part: np.fmin(self.losses[part], losses[part]) for part in losses}
         return self.stale <= PATIENCE
 
-    def stack(self, observations: float) -> dict[str, float]:
+    def stack(self, observations: float) -> dict[str, Any]:
         """Put back the best weights, and fit the shares for a sum over this many observations.
 
         Returns the fields of a `Round` that say how good the stack is.

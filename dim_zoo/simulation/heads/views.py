@@ -34,7 +34,7 @@ class Views:
         pairs = [
             (column, outcome)
             for column, part in enumerate(parts)
-            if isinstance(part, DiscretePart) and 2 < np.size(part.outcomes) <= MAX_CATEGORIES
+            if isinstance(part, DiscretePart) and 2 < len(part.outcomes) <= MAX_CATEGORIES
             for outcome in part.outcomes
         ]
         self.indicated, self.outcomes = np.reshape(pairs, (-1, 2)).T

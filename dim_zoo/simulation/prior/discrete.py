@@ -35,7 +35,7 @@ class DiscretePart:
         trial: joint draws of each parameter that the law depends on, by name.
 
     Attributes:
-        outcomes: all the values that it can take, if those are listed.
+        outcomes: all the values that it can take, if those are listed, and otherwise none.
     """
 
     def __init__(
@@ -59,8 +59,8 @@ class DiscretePart:
                 f"{values[:3].tolist()}. Check its arguments; fix a known value inside the "
                 "simulator."
             )
-        self.outcomes = law.outcomes if isinstance(law, Choices) else None
-        seen = values if self.outcomes is None else self.outcomes
+        self.outcomes = law.outcomes if isinstance(law, Choices) else np.zeros(0)
+        seen = self.outcomes if len(self.outcomes) else values
         self.dtype: Any = np.int64 if np.array_equal(seen, seen.round()) else np.float64
 
     def described(self) -> Any:

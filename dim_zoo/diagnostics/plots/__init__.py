@@ -1,0 +1,1 @@
+"""Plots of the diagnostics. Each returns its Matplotlib figure."""
