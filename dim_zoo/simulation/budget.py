@@ -18,7 +18,7 @@ ROUND_VALUES = 2**24
 """The most simulated numbers that a round holds for training."""
 TILT_SHARE, REGRESSION_SHARE = 0.3, 0.7
 """The share of a cap that is kept for each kind of calibration."""
-CELL_ROWS = 3_000_000
+CELL_ROWS = 2_000_000
 """The most simulations that measure the odds between values of discrete parameters."""
 STEPS_PER_CALL = 50
 UNLIMITED = 2**62

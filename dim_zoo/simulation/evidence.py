@@ -25,7 +25,7 @@ from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.mixture import fit_gaussian, fit_mixture
 from dim_zoo.simulation.odds import Sample, log_odds
 from dim_zoo.simulation.result import Result
-from dim_zoo.simulation.settings import HEAD_ROWS, MEMBERS, OCCAM_ERROR
+from dim_zoo.simulation.settings import HEAD_ROWS, MEMBERS, NARROWED, OCCAM_ERROR
 from dim_zoo.simulation.smc import log_normaliser, maximise
 from dim_zoo.simulation.threads import one_blas_thread
 from dim_zoo.simulation.whitening import Features
@@ -56,8 +56,12 @@ class Rival:
         best = head.prior.centres(maximise(density, draws)[None])
         at_best = density(best) - head.prior.at(best)[1]
         factor = log_normaliser(density, fit_mixture(draws, rng), rng) - at_best[0]
+        # Only the directions in which the data narrowed the prior have a volume to get wrong.
+        white = fit_gaussian(head.prior.sample(4096, rng)).whiten(draws)[0]
+        shrinkage = 1 - np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))
+        size = shrinkage[shrinkage > NARROWED].sum()
         worth = max(result.report.effective_observations * result.misfit.excess, 1e-3)
-        size, error = head.prior.size, max(n / worth - 1, 0)
+        error = max(n / worth - 1, 0)
         variance = size * OCCAM_ERROR**2 + (size / 2 + size**2 / 4) * error**2
         return best[0], head.scores(best[0], fit_gaussian(draws).roots[0], False), factor, variance
 

@@ -134,8 +134,9 @@ MAX_CELLS, CELL_SHARE = 8, 0.9
 Where more are likely, they differ too little for the head's error to matter."""
 ODDS_SUPPORT = 5
 """Odds are only a bound if fewer simulations of the loser are as extreme as some observation."""
-OCCAM_ERROR = 0.1
-"""Nats for each parameter by which the volume of a posterior is off, as its widths are by 10%."""
+OCCAM_ERROR, NARROWED = 0.07, 0.3
+"""The volume of a posterior is off by about so many nats for each direction in which the data take
+away more than this share of the prior's variance."""
 
 # The answer
 

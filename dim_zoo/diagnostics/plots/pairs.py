@@ -23,6 +23,7 @@ from dim_zoo.diagnostics.plots.panels import (
     finish,
     new_panels,
 )
+from dim_zoo.inference.seeds import generator
 
 MOST_PAIRS = 10  # beyond this many parameters, only the margins are drawn
 MOST_BARS = 40
@@ -50,7 +51,7 @@ def plot_pairs(
     pooled = {n: [draws[n] for draws, _ in layers.values()] for n in names}
     gaps = {name: _gap(pd.concat(samples)) for name, samples in pooled.items()}
     limits = {name: _limits(pooled[name], true[name], gaps[name]) for name in names}
-    rng = np.random.default_rng(0)
+    rng = generator(0, "dots")
 
     def dots(values: pd.Series) -> np.ndarray:
         some = values.to_numpy()[:1500]

@@ -62,7 +62,12 @@ class Levels:
         best = np.stack([self._best(*cell) for cell in zip(self.values, self.draws, strict=True)])
         experiment.progress.begin("Calibration", count * rows + budget.check_rows, 0)
         like = rng.integers(len(experiment), size=rows)
-        samples = [experiment.sample_at(beta, like, count_failures, rng) for beta in best]
+        # With common random numbers, much of the noise cancels between cells.
+        seed = int(rng.integers(2**62))
+        samples = [
+            experiment.sample_at(beta, like, count_failures, np.random.default_rng(seed))
+            for beta in best
+        ]
         if min(len(sample.rows) for sample in samples) < rows / 20:
             return None
         points = head.points(best)

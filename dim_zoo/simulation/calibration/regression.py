@@ -98,7 +98,9 @@ def calibrate(
     if not directions.shape[1]:
         flat = Basis(fit_gaussian(last.points.beta), 0)
         none = np.zeros((0, 0))
-        return Calibration([flat], np.zeros((1, 0)), none, np.zeros(0), none, np.inf)
+        # Where discrete parameters have one likely value, there was nothing to tell apart.
+        inflation = np.inf if np.ptp(last.points.beta, axis=0).any() else 1.0
+        return Calibration([flat], np.zeros((1, 0)), none, np.zeros(0), none, inflation)
 
     # The widest stages show the directions best, but a polynomial cannot follow them far out.
     stages = [stage for stage in stages if stage.n >= min(30, last.n / 4)]
