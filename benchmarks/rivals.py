@@ -35,7 +35,8 @@ class Known:
         free = {name: law for name, law in self.prior.items() if name not in fixed}
         *context, x = data
         box, count = [(1e-9, 1 - 1e-9)] * len(free), {1: 400, 2: 50, 3: 18}[len(free)]
-        for _ in range(4):
+        found = [np.inf]
+        for _ in range(40):
             axes = [np.linspace(low, high, 2 * count + 1)[1::2] for low, high in box]
             grid = [u.reshape(-1, 1) for u in np.meshgrid(*axes, indexing="ij")]
             params = {name: law.ppf(u) for (name, law), u in zip(free.items(), grid)}
@@ -44,11 +45,15 @@ class Known:
             steps = [(high - low) / count for low, high in box]
             if not np.isfinite(logs).any():
                 return -np.inf
+            found.append(special.logsumexp(logs) + np.log(steps).sum())
+            if np.ptp(found[-3:]) < 0.02:
+                return found[-1]
             near = [u[logs > logs.max() - 12] for u in grid]
             box = [
-                (max(u.min() - h, 1e-9), min(u.max() + h, 1 - 1e-9)) for u, h in zip(near, steps)
+                (max(u.min() - 2 * h, 1e-9), min(u.max() + 2 * h, 1 - 1e-9))
+                for u, h in zip(near, steps)
             ]
-        return special.logsumexp(logs) + np.log(steps).sum()
+        raise RuntimeError(f"The grid did not settle: {found[-3:]}.")
 
 
 class Either:

@@ -43,11 +43,11 @@ class Rival:
     count_failures: bool
     cap: int | None
 
-    def occam(self, rng: Generator) -> tuple[np.ndarray, Features, float, float]:
-        """β*, the head's scores there, the log of Occam's factor, and its variance.
+    def occam(self, rng: Generator) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """β*, a root of the posterior's covariance, the log of Occam's factor, and its variance.
 
-        The factor is that of all N observations, however the posterior was widened. Widening for
-        the head's error tells how far β* may lie from the true best β, and so counts as error.
+        The factor is that of all N observations, however the posterior was widened. The widening
+        tells how far β* may lie from the true best β, and so counts as error.
         """
         result, head, n = self.result, self.head, len(self.experiment)
         likelihood = result.likelihood.scaled(n / result.likelihood.observations)
@@ -60,10 +60,26 @@ class Rival:
         white = fit_gaussian(head.prior.sample(4096, rng)).whiten(draws)[0]
         shrinkage = 1 - np.linalg.eigvalsh(np.atleast_2d(np.cov(white)))
         size = shrinkage[shrinkage > NARROWED].sum()
-        worth = max(result.report.effective_observations * result.misfit.excess, 1e-3)
-        error = max(n / worth - 1, 0)
+        error = max(n / max(result.report.effective_observations, 1e-3) - 1, 0)
         variance = size * OCCAM_ERROR**2 + (size / 2 + size**2 / 4) * error**2
-        return best[0], head.scores(best[0], fit_gaussian(draws).roots[0], False), factor, variance
+        return best[0], fit_gaussian(draws).roots[0], factor, variance
+
+    def shortfall(self, best: np.ndarray, root: np.ndarray, simulated: np.ndarray) -> float:
+        """The nats that the true best β would gain over β*, from flat rows `simulated` there.
+
+        A head is robust to data that its simulator cannot give, and a likelihood is not. So after a
+        misfit β* is off, which would overstate a rival's lead. This is one step of Fisher scoring.
+        """
+        scores, n = self.head.scores(best, root, False), len(self.experiment)
+        own = scores(simulated).astype(np.float64)
+        slope = n * (self.experiment.observed_mean(scores) - own.mean(0))
+        curvature = n * np.atleast_2d(np.cov(own.T)) + 1e-3 * np.eye(len(best))
+        steps = np.linspace(0, 1, 50)[:, None] * np.linalg.solve(curvature, slope)
+        beta = best + steps @ root.T
+        gains = (
+            steps @ slope - np.sum(steps @ curvature * steps, 1) / 2 + self.head.prior.at(beta)[1]
+        )
+        return float(np.max(gains - gains[0], where=self.result.guide.covers(beta), initial=0))
 
     def stored(self, best: np.ndarray, rng: Generator) -> tuple[Sample, float, float]:
         """The table's rows, the data's log odds on β* against those rows, and their variance."""
@@ -106,8 +122,8 @@ def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generat
     counts = [odds_rows(n, width, simulations or rival.cap) for rival in rivals.values()]
     like = rng.integers(n, size=max(counts))
     samples, scores, logs, variances = [], [], [], []
-    for (name, rival), count in zip(rivals.items(), counts, strict=True):
-        best, score, log, variance = rival.occam(rng)
+    for (name, rival), count, own in zip(rivals.items(), counts, columns, strict=True):
+        best, root, log, variance = rival.occam(rng)
         experiment = rival.experiment
         if experiment.can_simulate:
             with experiment.source.in_use():
@@ -123,8 +139,10 @@ def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generat
                 f"Comparing takes at least {LEAST_ROWS} simulations of {name!r} near its "
                 f"posterior, but only {len(sample.rows)} worked. Allow more `simulations`."
             )
+        if rival.result.misfit.rejected and experiment.can_simulate:
+            log += rival.shortfall(best, root, sample.rows[:16_384, own])
         samples.append(sample)
-        scores.append(score)
+        scores.append(rival.head.scores(best, root, False))
         logs.append(log)
         variances.append(variance)
 
