@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from dim_zoo.inference.tracking import track, tracked, untrack
 from dim_zoo.layers.nesting import all_layers
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 _TRACKED = keras.Layer | keras.Variable | keras.Optimizer
 
 
@@ -62,7 +61,7 @@ class Snapshot:
         current.update(self.attributes)
 
 
-def all_or_nothing(method: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](method: Method) -> Method:
     """Decorate a model's method, so that the model is as it was if the method raises."""
 
     @functools.wraps(method)

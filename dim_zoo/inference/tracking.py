@@ -7,11 +7,10 @@ does follow what enters and leaves a list that the model holds, so these functio
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import keras
 
-Part: TypeAlias = keras.Layer | keras.Variable
+Part = keras.Layer | keras.Variable
 
 
 def tracked(model: keras.Model) -> list[Part]:

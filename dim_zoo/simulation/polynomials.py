@@ -6,13 +6,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian
-
-Fit = TypeVar("Fit")
 
 MAX_DEGREE = 8
 MAX_TERMS = 256
@@ -63,7 +60,7 @@ class Basis:
         return np.vstack(list(terms.values())).T
 
 
-def best_basis(
+def best_basis[Fit](
     points: Points, local: Mixture, fit: Callable[[Basis], tuple[float, Fit]], most: int
 ) -> tuple[Basis, Fit]:
     """The basis, of at most `most` terms, whose `fit` has the least cost, and that fit."""
