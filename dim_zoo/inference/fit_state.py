@@ -19,7 +19,7 @@ from typing import Any, cast
 
 import keras
 
-from dim_zoo.inference.rollback import Method, Snapshot
+from dim_zoo.inference.rollback import Snapshot
 
 
 class Diverged(RuntimeError):
@@ -73,7 +73,7 @@ class FitState:
             self.checkpoints[os.fspath(path)] = int(model.step.numpy()), write
 
 
-def guarded_fit(fit: Method) -> Method:
+def guarded_fit[Method: Callable[..., Any]](fit: Method) -> Method:
     """Decorate `fit` with the rules at the top of this module."""
 
     @functools.wraps(fit)
