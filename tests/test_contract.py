@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import dim_zoo as dz
 from dim_zoo.inference.seeds import Seeds
+from dim_zoo.simulation.source import Source
 from tests.families import FAMILIES
 
 NUMERIC = [name for name in FAMILIES if name != "rnn"]
@@ -170,6 +171,8 @@ print(json.dumps({
 def test_every_form_of_the_data_gives_the_same_batches(name):
     x, y = (*FAMILIES[name].data, None)[:2]
     model = FAMILIES[name].make()
+    if name == "simulator":
+        model._source = Source(model.runner())  # as `fit` sets it
 
     def batches(form):
         model.adapt(form, y)

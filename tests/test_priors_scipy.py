@@ -127,4 +127,4 @@ def test_a_law_without_a_usable_density_is_refused(law, message):
 )
 def test_a_file_can_name_only_a_law(law):
     with pytest.raises(ValueError, match="no law of SciPy"):
-        Prior(Prior.from_description([["a", law | {"arguments": {}, "fold": None}]]))
+        Prior(Prior.from_description([["a", law | {"arguments": {}, "fold": 0}]]))

@@ -163,7 +163,6 @@ def test_bad_data_are_refused(data, message):
     [
         (tfd.Normal(0.0, 1.0), "must be a dict"),
         ({"mean": 3.0}, "must map names"),
-        ({"mean": tfd.Poisson(3.0)}, "continuous"),
         ({"mean": tfd.Normal(0.0, 0.0)}, "varied, finite"),
         ({"mean": tfd.Normal(np.zeros(101), 1.0)}, "at most 100"),
     ],

@@ -64,7 +64,11 @@ def summary(
     discrete = draws.columns[model.prior.discrete_columns()]
     tails = [(1 - level) / 2, 0.5, (1 + level) / 2]
     quantiles, prior = (
-        np.quantile(table[draws.columns], tails, axis=0, method="inverted_cdf")
+        np.where(
+            draws.columns.isin(discrete),
+            np.quantile(table[draws.columns], tails, axis=0, method="inverted_cdf"),
+            np.quantile(table[draws.columns], tails, axis=0),
+        )
         for table in (draws, draws_table(model.sample_prior(n, seed=seed)))
     )
     table = Summary(

@@ -16,6 +16,7 @@ from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.encoding import MAX_COLUMNS
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.mixture import fit_mixture
+from dim_zoo.simulation.posterior import learned_share
 from dim_zoo.simulation.predictive import Predictive, check
 from dim_zoo.simulation.result import Report, Result
 
@@ -38,7 +39,9 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
         start = fit_mixture(particles, rng).with_tails()
         particles = likelihood.sample(head, len(particles), rng, start)
     model.progress.end(head.prior, particles)
-    unlearned = (1 - model.last_round.efficiency) * likelihood.head_observations
+    members = head.member_log_ratios(head.encoding(checked.rows[:256]), head.points(particles[:64]))
+    efficiency = model.last_round.efficiency * learned_share(members)
+    unlearned = (1 - efficiency) * likelihood.head_observations
     worth = float(likelihood.effective_observations - unlearned)
     report = Report(len(experiment), experiment.used, experiment.failed, worth)
     guide = levels.guide(particles) if levels else fit_mixture(particles, rng)

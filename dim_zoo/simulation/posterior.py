@@ -13,7 +13,7 @@ from dim_zoo.simulation.cells import Cells
 from dim_zoo.simulation.heads.reader import HeadReader, Observed
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.polynomials import Points
-from dim_zoo.simulation.settings import DISAGREEMENT, MEMBERS
+from dim_zoo.simulation.settings import DISAGREEMENT, MEMBERS, UNLEARNED
 from dim_zoo.simulation.smc import LogDensity, anneal
 from dim_zoo.simulation.survival import Survival
 
@@ -113,6 +113,20 @@ def head_error(members: np.ndarray, observations: float, size: int) -> float:
     # A few draws where members differ wildly say nothing about the bulk, so the spread is robust.
     spreads = np.diff(np.quantile(errors, [0.16, 0.84], axis=1), axis=0) / 2
     return float(DISAGREEMENT * observations * np.sum(spreads**2) / (MEMBERS - 1) / size)
+
+
+def learned_share(members: np.ndarray) -> float:
+    """About what share of the information in one x the head has learned.
+
+    `members [members, N, B]` are log ratios of simulations at draws of the posterior. What varies
+    with both x and β is the information, and the members differ in it by the noise of learning.
+    """
+    if len(members) == 1:
+        return 1.0
+    joint = np.nan_to_num(members - members.mean(2, np.float64, keepdims=True))
+    joint -= joint.mean(1, keepdims=True)
+    signal = joint.mean(0).var() + 1e-300
+    return float(signal / (signal + UNLEARNED * joint.var(0, ddof=1).mean()))
 
 
 def tempered(observations: float, error: float) -> float:

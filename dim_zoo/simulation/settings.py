@@ -33,6 +33,9 @@ UNNORMALISED_ERROR = 20.0
 DISAGREEMENT = 0.4
 """The rest of the head's error, as a share of the variance between its members. Much of that
 variance is noise of training, which their mean does not have."""
+UNLEARNED = 2 * (MEMBERS - 1) ** 2 / MEMBERS
+"""The information that a head has missed, over the variance between its members: the jackknife's
+factor, and as much again for bias. Only the report counts it: the posterior shows it anyway."""
 
 # Rounds
 
@@ -132,6 +135,8 @@ CELL_TEMPERING = 0.3
 MAX_CELLS, CELL_SHARE = 8, 0.9
 """The odds between at most this many values are measured anew, if they hold this much of the mass.
 Where more are likely, they differ too little for the head's error to matter."""
+CELL_REACH = 1e-4
+"""A value whose odds against the best are below this is not worth further simulations."""
 ODDS_SUPPORT = 5
 """Odds are only a bound if fewer simulations of the loser are as extreme as some observation."""
 OCCAM_ERROR, NARROWED = 0.07, 0.3

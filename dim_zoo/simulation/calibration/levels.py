@@ -18,9 +18,9 @@ from dim_zoo.simulation.cells import Cells
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
-from dim_zoo.simulation.odds import log_odds
+from dim_zoo.simulation.odds import Odds, log_odds
 from dim_zoo.simulation.posterior import Likelihood
-from dim_zoo.simulation.settings import CELL_SHARE, CELL_TEMPERING, MAX_CELLS
+from dim_zoo.simulation.settings import CELL_REACH, CELL_SHARE, CELL_TEMPERING, MAX_CELLS
 from dim_zoo.simulation.smc import maximise
 
 
@@ -60,7 +60,32 @@ class Levels:
         if count < 2 or self.shares.sum() < CELL_SHARE or not rows:
             return None
         best = np.stack([self._best(*cell) for cell in zip(self.values, self.draws, strict=True)])
-        experiment.progress.begin("Calibration", count * rows + budget.check_rows, 0)
+        if (odds := self._odds(best, rows, experiment, budget, count_failures)) is None:
+            return None
+        # One rare observation can carry the odds, and only more simulations show how rare it is.
+        close = odds.sums > np.log(CELL_REACH)
+        if (odds.beyond & close).any():
+            more = budget.cell_rows(count, np.inf, experiment.used)
+            if more > 2 * rows:
+                odds = self._odds(best, more, experiment, budget, count_failures) or odds
+        levels = odds.sums - (self.likelihood.posterior(head)(best) - head.prior.at(best)[1])
+        levels -= np.average(levels, weights=self.shares)  # other cells keep their odds on these
+        allowed = self.likelihood.cells.allowed if self.likelihood.cells else []
+        cells = Cells(allowed, self.values, levels / self.likelihood.observations)
+        likelihood = replace(self.likelihood, cells=cells)
+        return likelihood, likelihood.sample(head, self.count, rng, self.spread.with_tails())
+
+    def _odds(
+        self,
+        best: np.ndarray,
+        rows: int,
+        experiment: Experiment,
+        budget: Budget,
+        count_failures: bool,
+    ) -> Odds | None:
+        """The data's odds between these β, from `rows` simulations at each; None if most fail."""
+        head, rng = self.head, self.rng
+        experiment.progress.begin("Calibration", len(best) * rows + budget.check_rows, 0)
         like = rng.integers(len(experiment), size=rows)
         # With common random numbers, much of the noise cancels between cells.
         seed = int(rng.integers(2**62))
@@ -77,13 +102,7 @@ class Levels:
             return special.log_softmax(ratios, 1).clip(-20)
 
         observed, kinds = experiment.observed(slice(None)), head.classifier.embedding.shapes.kinds
-        odds = log_odds(samples, observed, kinds, head.features, hints, rng)
-        levels = odds.sums - (self.likelihood.posterior(head)(best) - head.prior.at(best)[1])
-        levels -= np.average(levels, weights=self.shares)  # other cells keep their odds on these
-        allowed = self.likelihood.cells.allowed if self.likelihood.cells else []
-        cells = Cells(allowed, self.values, levels / self.likelihood.observations)
-        likelihood = replace(self.likelihood, cells=cells)
-        return likelihood, likelihood.sample(head, self.count, rng, self.spread.with_tails())
+        return log_odds(samples, observed, kinds, head.features, hints, rng)
 
     def _best(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         prior, density = self.head.prior, self.likelihood.posterior(self.head)

@@ -176,7 +176,7 @@ class Density(keras.Layer):
             columns = shared[:, None] - (0.5 * tf.square(standard(z)) + log_spreads)
         else:
             unit = tf.linalg.diag_part(start)[:, :, None, None, None] * precision
-            columns = _log_mass(standard(z + y.low * unit), standard(z + y.high * unit))
+            columns = log_mass(standard(z + y.low * unit), standard(z + y.high * unit))
         if y.weight is not None:
             columns *= y.weight[:, None]
         weights = out["weights"]
@@ -211,7 +211,7 @@ def _unfold(x: tf.Tensor, count: int) -> tf.Tensor:
     return tf.reshape(x, (x.shape[0], count, x.shape[1] // count, *grid(x)))
 
 
-def _log_mass(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+def log_mass(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     """log(Φ(high) − Φ(low)), with a logistic form of Φ that is stable far out in both tails."""
     a, b = (z * tf.sqrt(2.546 + 0.232 * tf.square(z)) for z in (low, high))
     return tf.math.log(1e-7 - tf.math.expm1(tf.minimum(a - b, 0))) - _softplus(-b) - _softplus(a)
