@@ -9,6 +9,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # There is a worker to each core. `test_threads.py` covers the threads that users have.
     for name in ("OMP", "OPENBLAS"):
         os.environ.setdefault(f"{name}_NUM_THREADS", "1")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it slows small operations
     for name in ("INTRAOP", "INTEROP"):
         os.environ.setdefault(f"TF_NUM_{name}_THREADS", "1")
 

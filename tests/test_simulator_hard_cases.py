@@ -130,7 +130,7 @@ def test_progress_shows_simulations_time_left_and_estimates(capsys):
     model = normal_model(simulations=1000)
     model.fit([2.0], epochs=2, steps_per_epoch=50)
     first, *_, last = capsys.readouterr().out.splitlines()
-    assert re.fullmatch(r"Round 1: \d+ simulations, about \d+ s left\. mean \S+ ± \S+", first)
+    assert re.fullmatch(r"Round 1: \d+ simulations, about \d+ (s|min) left\. mean \S+ ± \S+", first)
     mean, spread = re.fullmatch(r"Check: 1,000 simulations\. mean (\S+) ± (\S+)", last).groups()
     assert float(mean) == pytest.approx(1.8, abs=0.25) and 0.8 < float(spread) < 1.1
 

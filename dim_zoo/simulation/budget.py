@@ -14,6 +14,8 @@ ONE_OBSERVATION = 50_000
 CAPPED_ROUNDS, MAX_ROUNDS = 4, 12
 GROWTH = 1.3
 """Under a cap, each round is this much larger than the last, since it is better aimed."""
+ROUND_ROWS = 64
+"""The fewest simulations that a round trains on, if there are as many."""
 ROUND_VALUES = 2**24
 """The most simulated numbers that a round holds for training."""
 TILT_SHARE, REGRESSION_SHARE = 0.3, 0.7
@@ -103,7 +105,7 @@ class Budget:
         last = rounds_left == 1
         if self.cap:
             share = (GROWTH - 1) / (GROWTH ** min(rounds_left, 20) - 1)
-            rows = min(max(int(left * share), 64), left, self._rows(True))
+            rows = min(max(int(left * share), ROUND_ROWS), left, self._rows(True))
         else:
             rows = min(self._rows(last), left // rounds_left)
         in_rounds = min(left, rows + (rounds_left - 1) * self._rows(True))

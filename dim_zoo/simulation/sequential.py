@@ -16,7 +16,7 @@ from numpy.random import Generator
 from dim_zoo.data.scaling import Scaling
 from dim_zoo.inference.implicit_model import Run
 from dim_zoo.inference.step import Batch, reset
-from dim_zoo.simulation.budget import MAX_ROUNDS, ROUND_VALUES, Budget, Plan
+from dim_zoo.simulation.budget import MAX_ROUNDS, ROUND_ROWS, ROUND_VALUES, Budget, Plan
 from dim_zoo.simulation.conclusion import conclude
 from dim_zoo.simulation.heads.encoding import MAX_COLUMNS, Encoding
 from dim_zoo.simulation.heads.reader import HeadReader
@@ -169,5 +169,7 @@ class Sequential(Strategy):
             sizes = [-part.proposal.log_prob(part.beta[:1024]).mean() for part in pool]
             limit = sizes[-1] + self.prior.size * np.log(POOLED_WIDTH)
             first = min(i for i, size in enumerate(sizes) if size <= limit)
+            while first and sum(part.worked.sum() for part in pool[first:]) < ROUND_ROWS:
+                first -= 1
             self.record.pool = pool = pool[first:][-POOLED_ROUNDS:]
         return Simulations.join(pool)
