@@ -23,6 +23,7 @@ def decay_model(drift=decay, **changes):
     return dz.ODEModel(drift, **design | changes)
 
 
+@pytest.mark.scale
 def test_per_series_rates_with_missing_values_match_the_exact_posterior(tmp_path):
     prior = {"rate": tfd.LogNormal(-0.5, 0.5), "rate_spread": tfd.LogNormal(-1.2, 0.3)}
     model = decay_model(prior=prior, vary="rate")

@@ -14,6 +14,10 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape)
 
 
+def at_scale(*values):
+    return pytest.param(*values, marks=pytest.mark.scale)
+
+
 def draws_of(model, name, n=4000):
     return model.sample_posterior(n)[name]
 
@@ -29,7 +33,7 @@ def test_width_falls_as_the_root_of_n(n):
     assert not model.misfit.rejected
 
 
-@pytest.mark.parametrize(("heads", "tosses"), [(70, 100), (1998, 2000)])
+@pytest.mark.parametrize(("heads", "tosses"), [(70, 100), at_scale(1998, 2000)])
 def test_coin_has_its_beta_posterior(heads, tosses):
     def toss(params, rng):
         return rng.random(len(params["p"])) < params["p"]
@@ -39,7 +43,7 @@ def test_coin_has_its_beta_posterior(heads, tosses):
     assert_close(draws_of(model, "p"), exact.mean(), exact.std())
 
 
-@pytest.mark.parametrize("n", [2, 5000])
+@pytest.mark.parametrize("n", [2, at_scale(5000)])
 def test_two_modes_keep_their_weights(n):
     def simulator(params, rng):
         return params["root"] ** 2 + 0.3 * rng.standard_normal(len(params["root"]))
@@ -53,7 +57,7 @@ def test_two_modes_keep_their_weights(n):
     assert_close(np.abs(draws), *on_grid(np.abs(grid), density))
 
 
-@pytest.mark.parametrize("n", [2, 5000])
+@pytest.mark.parametrize("n", [2, at_scale(5000)])
 def test_a_direction_that_the_data_do_not_identify_keeps_its_prior(n):
     def simulator(params, rng):
         return params["a"] + params["b"] + rng.standard_normal(len(params["a"]))
@@ -64,7 +68,7 @@ def test_a_direction_that_the_data_do_not_identify_keeps_its_prior(n):
     assert_close(draws["a"] - draws["b"], 0, 2**0.5, offset=0.3)
 
 
-@pytest.mark.parametrize("n", [2, 5000])
+@pytest.mark.parametrize("n", [2, at_scale(5000)])
 def test_mass_against_a_bound_stays_inside(n):
     x = noise(n)
     x -= x.mean() + 0.5 / n**0.5
@@ -110,7 +114,7 @@ def test_a_region_that_always_fails_does_not_bias_the_rest():
     assert_close(draws_of(model, "mean"), *exact)
 
 
-@pytest.mark.parametrize(("n", "rate"), [(2, 3e5), (3000, 3e5), (3000, 0.02)])
+@pytest.mark.parametrize(("n", "rate"), [(2, 3e5), at_scale(3000, 3e5), at_scale(3000, 0.02)])
 def test_counts_over_many_orders_of_magnitude(n, rate):
     x = np.random.default_rng(1).poisson(rate, n)
     prior = {"rate": tfd.LogNormal(5.0, 5.0)}
@@ -142,7 +146,7 @@ def test_a_known_input_for_each_trial():
     assert_close(draws_of(model, "slope"), 105 / 21.01, 21.01**-0.5)
 
 
-@pytest.mark.parametrize("n", [3, 2000])
+@pytest.mark.parametrize("n", [3, at_scale(2000)])
 def test_twenty_coefficients(n):
     context = noise(n, 20)
     x = context @ noise(20, seed=1) + noise(n, seed=2)
@@ -201,7 +205,7 @@ def test_a_tensorflow_simulator_runs_compiled():
     assert traces == [False]
 
 
-@pytest.mark.parametrize(("cap", "widest"), [(200, np.inf), (3000, 12), (40_000, 2)])
+@pytest.mark.parametrize(("cap", "widest"), [(200, np.inf), (3000, 12), at_scale(40_000, 2)])
 def test_a_cap_is_hard_and_widens_the_posterior(cap, widest):
     rows = []
 

@@ -17,9 +17,21 @@ def test_rare_events_have_their_posterior_with_default_threads():
         "coin_has_its_beta_posterior[1998-2000]",
         "counts_over_many_orders_of_magnitude[3000-0.02]",
     )
-    plain = {k: v for k, v in os.environ.items() if "_THREADS" not in k and "XDIST" not in k}
+    settings = "_THREADS", "XDIST", "ONEDNN"
+    plain = {k: v for k, v in os.environ.items() if not any(word in k for word in settings)}
     tests = [f"{POSTERIORS}::test_{case}" for case in cases]
-    command = [sys.executable, "-m", "pytest", "-q", "-n0", "-p", "no:cacheprovider", *tests]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-n0",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "scale",
+        *tests,
+    ]
     run = subprocess.run(command, env=plain, capture_output=True, text=True)
     assert "2 passed" in run.stdout, run.stdout[-2000:]
 
