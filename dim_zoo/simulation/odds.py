@@ -76,7 +76,7 @@ def log_odds(
     for k in set(range(count)) - {best}:
         pair = inputs[best][first:], inputs[k][first:], data
         fits = np.array([_contrast(net, best, k, hinted, *pair) for net in networks])
-        sums[k], beyond[k] = -fits[:, 0].mean(), fits[:, 2].mean() > 0.5
+        sums[k], beyond[k] = -fits[:, 0].mean(), fits[:, 2].any()
         variances[k] = fits[:, 1].mean() + fits[:, 0].var(ddof=1)
     worked, failed = np.array([(len(sample.rows), sample.failed) for sample in samples]).T
     survival, noise = (
