@@ -138,6 +138,14 @@ def test_stacking_drops_noise_and_cools_a_part_that_is_too_sure():
     assert loss == pytest.approx(-np.log(2) / 2, abs=0.04)  # the mutual information
 
 
+def test_stacking_counts_the_data_once_where_every_contrast_is_easy():
+    rng = np.random.default_rng(0)
+    beta = rng.standard_normal((16, 1, 64, 10))
+    x = beta.swapaxes(1, 2) + 0.2 * rng.standard_normal((16, 64, 1, 10))
+    exact = stats.norm.logpdf(x, beta, 0.5).sum(3)
+    assert fit_shares(np.stack([exact, exact]))[0].sum() == pytest.approx(1, abs=0.25)
+
+
 def test_columns_get_logarithms_cells_and_open_ends_where_they_suit():
     rng = np.random.default_rng(0)
     beta = rng.standard_normal(2000)

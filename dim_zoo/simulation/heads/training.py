@@ -21,6 +21,7 @@ from dim_zoo.simulation.settings import (
     SAMPLING_ERROR,
     SHRINKAGE_ERROR,
     SURPRISE,
+    TEMPERATURE_SPREAD,
     UNNORMALISED_ERROR,
 )
 
@@ -155,7 +156,9 @@ class HeldOut:
         # Only the first fold is new to the classifier, so it is weighed against the others there.
         classifier = self._classifier_pairs()[:count]
         densities = np.tensordot(shares, pairs[:, 0, : len(classifier)], 1).astype(np.float32)
-        (keep, own), both = fit_shares(np.stack([densities, classifier]))
+        (keep, own), both = fit_shares(
+            np.stack([densities, classifier]), np.array([shares.sum(), 1])
+        )
         gain = _contrastive(densities[None], np.ones(1))[0] - both
         shares, price = np.append(shares, 0), PRICE + np.log(observations)
         if own and gain * len(classifier) * self.group > price:
@@ -184,13 +187,23 @@ def information(loss: float, size: int) -> float:
     return float(np.expm1(max(-2 * loss / size, 1e-3)))
 
 
-def fit_shares(pairs: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights of log ratios `[parts, ..., B, B]` with the least contrastive loss, and that."""
+def fit_shares(pairs: np.ndarray, worth: Any = 1.0) -> tuple[np.ndarray, float]:
+    """The weights of log ratios `[parts, ..., B, B]` with the least contrastive loss, and that.
+
+    Each part counts `worth` whole log ratios. Where nearly every x picks its own β, a sharper sum
+    always looks better, so a total above 1 has to overcome a prior.
+    """
     pairs = np.nan_to_num(pairs - np.diagonal(pairs, 0, -2, -1)[..., None], nan=0).clip(-1e4, 1e4)
     bounds = np.outer(pairs.reshape(len(pairs), -1).any(1), [0, 1.5])
+    precision = pairs.shape[-1] / pairs[0].size / TEMPERATURE_SPREAD**2
+
+    def cost(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        (loss, slopes), excess = _contrastive(pairs, shares), max(np.sum(shares * worth) - 1, 0)
+        return loss + precision * excess**2 / 2, slopes + precision * excess * worth
+
     while True:
         best = optimize.minimize(
-            lambda shares: _contrastive(pairs, shares),
+            cost,
             bounds[:, 1] / 1.5 / len(pairs),
             jac=True,
             bounds=bounds,
