@@ -38,6 +38,7 @@ def test_the_tilt_takes_away_a_bias_and_finds_the_temperature():
     assert mean == pytest.approx(x.mean(), abs=0.02) and sd == pytest.approx(0.1, rel=0.06)
     error = tilt.error(points(0.1 * rng.standard_normal(500)), 100)
     assert 0.5 < error * beta.size < 4  # a mean of M simulations is off by a variance of 1 / M
+    assert np.abs(tilt(np.zeros(2), points(np.array([-30.0, 30.0])))).max() < 1e-3
 
 
 @pytest.mark.parametrize(("repeats", "inflation"), [(100, 1.0), (5, 1.5)])

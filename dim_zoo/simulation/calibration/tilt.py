@@ -7,7 +7,7 @@ second. Both are fitted by the contrastive log loss, on fresh simulations near t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -18,29 +18,43 @@ from dim_zoo.simulation.settings import TEMPERATURE_SPREAD
 
 ROWS_PER_TERM, MAX_TERMS = 60, 100
 """c has the highest degree, up to 3, that leaves this many simulations for each term."""
+TRUSTED_SHARE = 0.95
+"""c counts in full over this share of the simulations, those of the least leverage."""
 
 
 @dataclass
 class Tilt:
-    """τ, and c(β) = basis(β) @ coefficients."""
+    """τ, and c(β) = terms(β) @ coefficients."""
 
     temperature: float
     basis: Basis
+    centre: np.ndarray  # with `rotation`, this makes the basis orthonormal over the simulations
+    rotation: np.ndarray
+    reach: float  # the leverage beyond which c fades
     coefficients: np.ndarray
     covariance: np.ndarray  # of the coefficients, from the noise of the simulations
 
+    def terms(self, points: Points) -> np.ndarray:
+        """The basis. It fades away from the simulations, where a polynomial could be anything."""
+        terms = (self.basis(points) - self.centre) @ self.rotation
+        return terms * (self.reach / np.maximum(np.sum(terms**2, 1, keepdims=True), self.reach))
+
     def __call__(self, log_ratio: np.ndarray, points: Points) -> np.ndarray:
-        return self.temperature * log_ratio + self.basis(points) @ self.coefficients
+        return self.temperature * log_ratio + self.terms(points) @ self.coefficients
 
     def error(self, points: Points, observations: float) -> float:
         """`posterior.head_error` for what is left, at draws as if of that many observations."""
-        spread = np.atleast_2d(np.cov(self.basis(points).T))
+        spread = np.atleast_2d(np.cov(self.terms(points).T))
         return float(observations * np.sum(spread * self.covariance) / points.beta.shape[1])
 
     def faded(self, share: float) -> Tilt:
         """This share of the way from the head as it was."""
-        temperature = 1 + share * (self.temperature - 1)
-        return Tilt(temperature, self.basis, share * self.coefficients, share**2 * self.covariance)
+        return replace(
+            self,
+            temperature=1 + share * (self.temperature - 1),
+            coefficients=share * self.coefficients,
+            covariance=share**2 * self.covariance,
+        )
 
 
 def fit_tilt(pairs: np.ndarray, points: Points, local: Mixture) -> Tilt:
@@ -56,7 +70,7 @@ def fit_tilt(pairs: np.ndarray, points: Points, local: Mixture) -> Tilt:
         frame, max(k for k in (1, 2, 3) if k == 1 or len(Basis(frame, k)) <= min(most, MAX_TERMS))
     )
     terms = basis(points)
-    terms -= terms.mean(0)
+    terms -= (centre := terms.mean(0))
     rotation = orthonormal(terms, np.full(len(terms), 1 / len(terms)))
     terms = (terms @ rotation).reshape(groups, size, -1)
     pairs = (pairs - np.einsum("gii->gi", pairs)[..., None]).clip(-50, 50).astype(np.float64)
@@ -89,8 +103,10 @@ def fit_tilt(pairs: np.ndarray, points: Points, local: Mixture) -> Tilt:
     # The β of a group are its own contrasts, so only the sandwich formula gives the noise.
     influence = np.linalg.solve(hessian, gradients.T)[1:]
     covariance = influence @ influence.T * groups / max(groups - len(w), 1)
-    coefficients = rotation @ _shrunk(w[1:], covariance)
-    return Tilt(max(w[0], 0), basis, coefficients, rotation @ covariance @ rotation.T)
+    reach = float(np.quantile(np.sum(terms**2, 2), TRUSTED_SHARE)) + 1e-9
+    return Tilt(
+        max(w[0], 0), basis, centre, rotation, reach, _shrunk(w[1:], covariance), covariance
+    )
 
 
 def _shrunk(estimate: np.ndarray, covariance: np.ndarray) -> np.ndarray:
