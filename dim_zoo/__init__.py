@@ -17,6 +17,7 @@ _HOMES = {
     "MisfitWarning": "simulation.misspecification",
     "FailedRunsWarning": "simulation.failures",
     "TableEdgeWarning": "simulation.stored",
+    "BeyondTrainingWarning": "simulation.amortised.checks",
     "SimulatorModel": "models.simulator",
     "ODEModel": "models.ode",
     "LotkaVolterra": "models.lotka_volterra",

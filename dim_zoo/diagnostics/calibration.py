@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,11 @@ from dim_zoo.diagnostics.predictive import replicate
 from dim_zoo.diagnostics.ranks import rank, uniformity_p_value
 from dim_zoo.diagnostics.tarp import Tarp, credibility
 from dim_zoo.simulation.misspecification import MisfitWarning
+
+Case = tuple[dict[str, np.ndarray], np.ndarray]
+"""A truth, and data that were simulated at it."""
+Outcome = tuple[dict[str, np.ndarray], dict[str, np.ndarray], bool]
+"""A truth, draws of the posterior of its data, and whether those were taken for a misfit."""
 
 _PATIENCE = 200  # simulated data sets in a row that may fail
 
@@ -66,7 +72,8 @@ def simulation_based_calibration(
 ) -> Calibration:
     """Draw a truth from the prior, simulate data, fit a copy of `model`, and rank the truth.
 
-    `model` is left as it is. This takes `datasets` whole fits.
+    `model` is left as it is. This takes `datasets` whole fits, but a pretrained model answers for
+    all of them at once, unless it is given `fit_options`.
 
     Args:
         observations: the rows in each data set; by default as many as in `context`, in `mask`,
@@ -87,27 +94,64 @@ def simulation_based_calibration(
 
     rng = np.random.default_rng(seed)
     progress = keras.utils.Progbar(
-        check_count(datasets, "datasets"), verbose=verbose, unit_name="fit"
+        check_count(datasets, "datasets"), verbose=verbose, unit_name="data set"
     )
     (reference_rng,) = rng.spawn(1)
-    ranks, balls, false_alarms, copy = [], [], 0, None
-    for done, (truth, x) in zip(range(datasets), _datasets(model, rows, context, rng)):
-        if copy is None or not warm_start:
-            copy = model.clone(seed=_next_seed(rng))
-        with warnings.catch_warnings(action="ignore", category=MisfitWarning):
-            copy.fit(*((x,) if context is None else (context, x)), verbose=0, **fit_options)
-        false_alarms += copy.misfit.rejected
-        posterior, true = draws_table(copy.sample_posterior(draws)), draws_table(truth).iloc[0]
-        true = true[posterior.columns]
+    cases = itertools.islice(_datasets(model, rows, context, rng), datasets)
+    if getattr(model, "is_amortised", False) and not fit_options.keys() - {"mask"}:
+        results = _amortised(model, cases, context, mask, draws, rng)
+    else:
+        results = _fitted(model, cases, context, draws, warm_start, fit_options, rng)
+    ranks, balls, false_alarms = [], [], 0
+    for done, (truth, found, alarm) in enumerate(results):
+        false_alarms += alarm
+        posterior = draws_table(found)
+        true = draws_table(truth).iloc[0][posterior.columns]
         ranks.append(rank(posterior, true, rng))
         balls.append(credibility(posterior.to_numpy(), true.to_numpy(), None, reference_rng))
         progress.update(done + 1)
     return Calibration(pd.DataFrame(ranks), false_alarms, Tarp(np.array(balls)))
 
 
+def _fitted(
+    model: Any,
+    cases: Iterator[Case],
+    context: np.ndarray | None,
+    draws: int,
+    warm_start: bool,
+    fit_options: dict[str, Any],
+    rng: np.random.Generator,
+) -> Iterator[Outcome]:
+    copy = None
+    for truth, x in cases:
+        if copy is None or not warm_start:
+            copy = model.clone(seed=_next_seed(rng))
+        with warnings.catch_warnings(action="ignore", category=MisfitWarning):
+            copy.fit(*((x,) if context is None else (context, x)), verbose=0, **fit_options)
+        yield truth, copy.sample_posterior(draws), copy.misfit.rejected
+
+
+def _amortised(
+    model: Any,
+    cases: Iterator[Case],
+    context: np.ndarray | None,
+    mask: np.ndarray | None,
+    draws: int,
+    rng: np.random.Generator,
+) -> Iterator[Outcome]:
+    truths, datasets = zip(*cases)
+    contexts, masks = (None if one is None else [one] * len(truths) for one in (context, mask))
+    with warnings.catch_warnings(action="ignore", category=MisfitWarning):
+        found = model.sample_posteriors(
+            draws, datasets, _next_seed(rng), context=contexts, mask=masks
+        )
+    for i, (truth, alarm) in enumerate(zip(truths, found.checks.misfit)):
+        yield truth, {name: values[i] for name, values in found.items()}, alarm
+
+
 def _datasets(
     model: Any, rows: int, context: np.ndarray | None, rng: np.random.Generator
-) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+) -> Iterator[Case]:
     """Truths with data that hold no failed trial, by the model's own account of failures.
 
     Where failures are discarded, a failed trial is made again. Where they are observed, the whole

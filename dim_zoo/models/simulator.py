@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import warnings
@@ -15,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
+from dim_zoo.data.groups import Groups
 from dim_zoo.data.observations import (
     RowShapes,
     as_observed,
@@ -34,6 +36,12 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.layers.embeddings import Embedding
+from dim_zoo.simulation.amortised import checks, pretraining
+from dim_zoo.simulation.amortised.checks import Draws
+from dim_zoo.simulation.amortised.head import AmortisedHead
+from dim_zoo.simulation.amortised.posterior import Study
+from dim_zoo.simulation.amortised.refining import Refining
+from dim_zoo.simulation.amortised.stacked import StackedStudy
 from dim_zoo.simulation.answer import Answer
 from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
 from dim_zoo.simulation.evidence import Rival
@@ -56,6 +64,7 @@ from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
 from dim_zoo.simulation.source import Source
 from dim_zoo.simulation.stored import Stored
 from dim_zoo.simulation.table import Table
+from dim_zoo.simulation.threads import one_blas_thread
 from dim_zoo.simulation.time_limit import check_timeout
 
 STRATEGIES: dict[str, type[Strategy]] = {"calibrated": Sequential, "published": Published}
@@ -255,9 +264,9 @@ class SimulatorModel(ImplicitModel):
     def pretrain(
         self, steps: int = 20_000, context: Any = None, verbose: int = 1, simulated: Any = None
     ) -> None:
-        """Train the head on the whole prior, without data.
+        """Train once on the whole prior, so that any data get their posterior with no simulation.
 
-        A later `fit` then starts where the head puts the posterior, and often needs one round.
+        See `sample_posterior` and `sample_posteriors`. A later `fit` starts from that posterior.
         `context` is a sample of the covariates that data will have. With `simulated`, the head
         trains on that table and the simulator is not called.
         """
@@ -274,9 +283,12 @@ class SimulatorModel(ImplicitModel):
             self.adapt(*data)
             self.prepare_steps()
             self.progress, self.stop_training = Progress(verbose), False
-            (Stored if table else Pretrained)(self, *self._experiment(self.rows(*data))).pretrain(
-                steps
-            )
+            record, (experiment, budget) = self.record.value, self._experiment(self.rows(*data))
+            record.pretrained = record.amortised = record.reserve = None
+            if pretraining.suits(self, experiment):
+                record.amortised = pretraining.amortise(self, experiment, steps)
+            else:
+                (Stored if table else Pretrained)(self, experiment, budget).pretrain(steps)
 
     def adapt(self, x: Any, y: Any) -> None:
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
@@ -287,8 +299,8 @@ class SimulatorModel(ImplicitModel):
         shapes.read(x, context)
         densities = {"discrete": repeats_values(trial)} if self.strategy.stacked else {}
         self.assemble(x=shapes.x, context=shapes.context, masked=masked, **densities)
-        pretrained = self.record.value.pretrained
-        self.record.value = FitRecord([], [], pretrained, bool(z), self._source.trial_rows)
+        fresh = {"has_locals": bool(z), "trial_rows": self._source.trial_rows, "result": None}
+        self.record.value = replace(self.record.value, rounds=[], pool=[], **fresh)
         self.round.assign(0)
 
     def build_networks(  # type: ignore[override]
@@ -301,6 +313,8 @@ class SimulatorModel(ImplicitModel):
         else:
             classifier = FactorisedHead(Embedding(shapes, 2 + masked, self.embedding), size)
             self.record.value.pretrained = None
+        if self.layout and self.shapes != shapes:
+            self.record.value.amortised = None
         if discrete is None:
             self.ratio_head = classifier
             if isinstance(self.q, GaussianMixture):  # a file of format 1
@@ -337,7 +351,20 @@ class SimulatorModel(ImplicitModel):
         """The trained head, as NumPy functions."""
         if self.last_round is None:
             raise ValueError("The head has not been trained. Call `fit` on data first.")
-        return HeadReader(self.ratio_head, self.last_round.encoding, self.prior)
+        amortised = self.record.value.amortised and self.amortised_head()
+        return HeadReader(self.ratio_head, self.last_round.encoding, self.prior, amortised)
+
+    def amortised_head(self) -> AmortisedHead:
+        """The density that `pretrain` trained on the whole prior."""
+        return self.record.value.amortised.head(self.prior, self.failures == "observed")
+
+    @property
+    def is_amortised(self) -> bool:
+        """Whether new data get their posterior with no `fit`."""
+        record = self.record.value
+        return bool(
+            record.amortised or (record.reserve and record.pretrained and not record.rounds)
+        )
 
     def read(self, x: Any, y: Any) -> Arrays:
         return self.shapes.read(*((x, None) if y is None else (y, x)))
@@ -391,17 +418,18 @@ class SimulatorModel(ImplicitModel):
         return *encoded, self.reader().log_marginal(encoded).astype(np.float32)
 
     def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
-        warm = self.strategy.stacked and self.record.value.pretrained and not self.round.numpy()
-        kind = Stored if self._source.table else Pretrained if warm else self.strategy
-        strategy = kind(self, *self._experiment(rows))
-        return strategy.run_round(epoch, run, generator(self.seed, "round", epoch))
+        return self._strategy_for(rows).run_round(epoch, run, generator(self.seed, "round", epoch))
+
+    def _strategy_for(self, rows: Rows) -> Strategy:
+        record = self.record.value
+        warm = self.strategy.stacked and record.pretrained and not self.round.numpy()
+        kind = Refining if record.amortised else Pretrained if warm else self.strategy
+        return (Stored if self._source.table else kind)(self, *self._experiment(rows))
 
     def finish(self, rows: Rows) -> None:
         """Calibrate the head, sample its posterior, check the fit, and train the local latents."""
         rng = generator(self.seed, "finish")
-        result = (Stored if self._source.table else self.strategy)(
-            self, *self._experiment(rows)
-        ).finish(rng)
+        result = self._strategy_for(rows).finish(rng)
         if self.strategy.stacked and self.posterior != "auto":
             Answer(result, self.reader(), self.q).fit(self.posterior, rng)
         self.record.value.result = replace(result, checksum=checksum(rows.arrays[0]))
@@ -444,6 +472,10 @@ class SimulatorModel(ImplicitModel):
         """`(params, outputs[, context])`: the last fit's table, and its runs after the trial."""
         return self._source.log.table()
 
+    def __dir__(self) -> list[str]:
+        # Keras reads every attribute when it saves, and would copy all the simulations.
+        return [name for name in super().__dir__() if name != "simulated"]
+
     def propose(self, n: int, seed: int | None = None) -> Params:
         """`{name: [n, ...]}` at which to simulate next: the prior, and after a fit its proposal."""
         if self.record.value.result is None or self.last_round is None:
@@ -455,9 +487,77 @@ class SimulatorModel(ImplicitModel):
         """`{name: [n, ...]}` from the prior."""
         return self.prior.to_params(self.prior.sample(self._count(n), self._generator(seed)))
 
-    def sample_posterior(self, n: int, seed: int | None = None) -> Params:
-        """`{name: [n, ...]}` from the posterior. Each call gives new draws unless `seed` is set."""
-        return self.prior.to_params(self._answer().draws(self._count(n), self._generator(seed)))
+    def sample_posterior(
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        x: Any = None,
+        context: Any = None,
+        mask: Any = None,
+    ) -> Params:
+        """`{name: [n, ...]}` from the posterior. Each call gives new draws unless `seed` is set.
+
+        That is the last fit's posterior or, after `pretrain`, the one for the data `x`. Then the
+        result has `checks`, as in `sample_posteriors`.
+        """
+        if x is None:
+            if context is not None or mask is not None:
+                raise ValueError("`context` and `mask` belong to new data. Pass those as `x`.")
+            return self.prior.to_params(self._answer().draws(self._count(n), self._generator(seed)))
+        draws = self._amortised_draws(n, Groups.single(self.read_group, x, context, mask), seed)
+        return Draws({name: values[0] for name, values in draws.items()}, draws.checks)
+
+    def sample_posteriors(
+        self,
+        n: int,
+        datasets: Any,
+        seed: int | None = None,
+        *,
+        context: Any = None,
+        mask: Any = None,
+        group: Any = None,
+    ) -> Draws:
+        """After `pretrain`, `{name: [G, n, ...]}` for G data sets of any sizes, with no simulation.
+
+        The result's `checks` has a row for each. A data set that the simulator could not have made,
+        or that is larger than the head can bear, is flagged there, and its posterior is wider.
+
+        Args:
+            datasets: a list or dict of data sets, or a long DataFrame.
+            context, mask: one for each data set. With a long DataFrame, the names of the columns
+                of covariates, and one mask for all the other columns.
+            group: the column of a long DataFrame that says which data set a row is in.
+        """
+        groups = Groups.read(self.read_group, datasets, context, mask, group)
+        return self._amortised_draws(n, groups, seed)
+
+    def read_group(self, x: Any, context: Any, mask: Any) -> Arrays:
+        """Check one data set for a pretrained head."""
+        if not self.is_amortised:
+            raise ValueError(
+                "Posteriors for new data need a head that was trained on the whole prior. Call "
+                "`pretrain()` first, or `fit` these data."
+            )
+        return self.shapes.read(with_mask(x, mask), context)
+
+    @one_blas_thread()
+    def _amortised_draws(self, n: int, groups: Groups, seed: int | None) -> Draws:
+        check_size(self._count(n) * len(groups.sizes) * self.prior.size, "The draws")
+        record, rng, n = self.record.value, self._generator(seed), int(n)
+        if record.amortised:
+            study = Study(record.amortised, self.amortised_head(), groups)
+            results = study.each(functools.partial(study.draws, n), rng)
+        else:
+            self._encoded(
+                flat_rows(groups.x, groups.context)[np.isnan(groups.x).any(1).argmax()][None]
+            )
+            stack = StackedStudy(self.reader(), record.pretrained, record.reserve)
+            results = (stack.draws(n, rows, rng) for rows in groups)
+        params, found = zip(*((self.prior.to_params(beta), check) for beta, check in results))
+        draws = {name: np.stack([own[name] for own in params]) for name in self.prior.parts}
+        checks.warn(table := checks.table(found, groups.labels), stacklevel=4)
+        return Draws(draws, table)
 
     def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
         """The posterior's log density `[B]`, normalised, in the units of `params`."""
@@ -491,10 +591,14 @@ class SimulatorModel(ImplicitModel):
         It is log p(x | β) up to a function of x, for β near the posterior.
         """
         self.require_fitted()
-        rows = self._encoded(flat_rows(*self.shapes.read(with_mask(x, mask), context)))
-        beta = self.prior.to_beta(params)
-        check_size(len(rows.scaled) * len(beta), "The log ratios")
-        head = self.reader()
+        flat, beta = (
+            flat_rows(*self.shapes.read(with_mask(x, mask), context)),
+            self.prior.to_beta(params),
+        )
+        check_size(len(flat) * len(beta), "The log ratios")
+        if self.record.value.amortised:
+            return self.amortised_head().log_ratio(self.amortised_head().flat_blocks(flat), beta)
+        rows, head = self._encoded(flat), self.reader()
         ratios = head.log_ratio(rows, head.points(beta))
         return ratios if self.method == "published" else ratios - head.log_marginal(rows)[:, None]
 
@@ -534,7 +638,8 @@ class SimulatorModel(ImplicitModel):
             )
         if self.record.value.result is None:
             raise ValueError(
-                "This model has no posterior yet. Call `fit` on your observations first."
+                "This model has no posterior yet. Call `fit` on your observations first"
+                + (", or pass them as `sample_posterior(n, x=...)`." if self.is_amortised else ".")
             )
         return self.record.value.result
 

@@ -16,7 +16,7 @@ from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.encoding import MAX_COLUMNS
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.mixture import fit_mixture
-from dim_zoo.simulation.posterior import learned_share
+from dim_zoo.simulation.posterior import Likelihood, learned_share
 from dim_zoo.simulation.predictive import Predictive, check
 from dim_zoo.simulation.result import Report, Result
 
@@ -25,7 +25,19 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
     """The posterior of the stacked head, which is calibrated at large N and wider on a misfit."""
     head, observes_failures = model.reader(), model.failures == "observed"
     calibrator = Calibrator(head, model.last_round, experiment, budget, observes_failures, rng)
-    steps, particles = calibrator.run()
+    return checked_result(model, experiment, budget, *calibrator.run(), rng)
+
+
+def checked_result(
+    model: Any,
+    experiment: Experiment,
+    budget: Budget,
+    steps: list[Likelihood],
+    particles: np.ndarray,
+    rng: Generator,
+) -> Result:
+    """The result for the last of `steps`, which `particles` are draws of; see `Calibrator.run`."""
+    head, observes_failures = model.reader(), model.failures == "observed"
     levels = Levels(steps[-1], head, particles, rng) if head.prior.discrete.any() else None
     if levels and (measured := levels.measured(experiment, budget, observes_failures)):
         steps[-1], particles = measured
@@ -41,7 +53,7 @@ def conclude(model: Any, experiment: Experiment, budget: Budget, rng: Generator)
     model.progress.end(head.prior, particles)
     members = head.member_log_ratios(head.encoding(checked.rows[:256]), head.points(particles[:64]))
     efficiency = model.last_round.efficiency * learned_share(members)
-    unlearned = (1 - efficiency) * likelihood.head_observations
+    unlearned = (1 - efficiency) * likelihood.head_observations * (likelihood.observed.rows is None)
     worth = float(likelihood.effective_observations - unlearned)
     report = Report(len(experiment), experiment.used, experiment.failed, worth)
     guide = levels.guide(particles) if levels else fit_mixture(particles, rng)

@@ -41,6 +41,12 @@ class Pretrained(Sequential):
         each, self.record.pretrained = steps // rounds, None
         proposal = self.prior_proposal(generator(model.seed, "pretrain"))
         rows = min(ROWS_PER_STEP * max(each, 10), self.budget.most_rows)
+        if self.budget.cap:
+            rounds, each, rows = (
+                1,
+                steps,
+                min(self.budget.cap - self.experiment.used, self.budget.most_rows),
+            )
         self.choose_steps(steps)
         for i in range(rounds):
             model.progress.begin(f"Part {i + 1} of {rounds}", (rounds - i) * rows, steps - i * each)
@@ -49,6 +55,7 @@ class Pretrained(Sequential):
             state = self.train_head(simulations, Run.silent(model, each), rng, part=(i, rounds))[0]
             self.record.pretrained = replace(state, used=0, failed=0)
             model.progress.end()
+        self.record.reserve = simulations.some(rng)
 
     def plan(self, epoch: int, run: Run, rng: Generator) -> tuple[Mixture, Plan]:
         plan = super().plan(epoch, run, rng)[1]

@@ -11,6 +11,12 @@ import keras
 import numpy as np
 
 from dim_zoo.data.scaling import ColumnScaling, Scaling
+from dim_zoo.simulation.amortised.covariates import Covariates
+from dim_zoo.simulation.amortised.density import MixtureDensity
+from dim_zoo.simulation.amortised.errors import ErrorMap
+from dim_zoo.simulation.amortised.head import Design
+from dim_zoo.simulation.amortised.posterior import Amortised
+from dim_zoo.simulation.amortised.rows import RowFormat
 from dim_zoo.simulation.calibration.edges import Edge
 from dim_zoo.simulation.calibration.regression import Calibration
 from dim_zoo.simulation.calibration.tilt import Tilt
@@ -32,6 +38,7 @@ CLASSES = (
     *(FitRecord, Round, Simulations, Result, Report, Misfit, Likelihood, Observed, Calibration),
     *(Survival, Basis, Mixture, Encoding, Columns, Summaries, Scaling, ColumnScaling),
     *(LocalPosterior, Tilt, Edge, Cells),
+    *(Amortised, Design, RowFormat, Covariates, MixtureDensity, ErrorMap),
 )
 
 

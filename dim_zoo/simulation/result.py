@@ -13,7 +13,7 @@ from dim_zoo.simulation.misspecification import Misfit
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.posterior import Likelihood
 from dim_zoo.simulation.settings import UNSEEN
-from dim_zoo.simulation.smc import LogDensity, log_normaliser, maximise, move
+from dim_zoo.simulation.smc import LogDensity, fresh_draws, log_normaliser, maximise
 
 
 @dataclass
@@ -56,12 +56,7 @@ class Result:
 
     def draws(self, n: int, head: HeadReader, rng: np.random.Generator) -> np.ndarray:
         """`n` draws of β: the particles, moved until they are fresh."""
-        density = self.likelihood.posterior(head)
-        size, draws = len(self.particles), []
-        for start in range(0, n, size):
-            points = rng.permutation(self.particles)[: max(min(size, n - start), 64)]
-            draws.append(move(points, density, self.guide, rng, moves=4))
-        return np.vstack(draws)[:n]
+        return fresh_draws(self.particles, self.likelihood.posterior(head), self.guide, n, rng)
 
     def mode(self, head: HeadReader) -> np.ndarray:
         """The β at which the density of the user's values is greatest."""

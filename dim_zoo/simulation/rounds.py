@@ -37,6 +37,14 @@ class Simulations:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def some(self, rng: np.random.Generator) -> Simulations:
+        """A few thousand of those that worked, at random."""
+        index = rng.permutation(np.flatnonzero(self.worked))
+        index = index[: np.clip(2**20 // self.rows.shape[1], 128, 8192)]
+        arrays = self.rows, self.beta, self.worked, self.fold
+        rows, beta, worked, fold = (array[index] for array in arrays)
+        return Simulations(rows, beta, worked, fold, self.proposal)
+
     @staticmethod
     def join(parts: list[Simulations]) -> Simulations:
         """All the simulations."""
@@ -75,6 +83,8 @@ class FitRecord:
     has_locals: bool = False
     trial_rows: int = 0
     result: Result | None = None
+    amortised: Any = None  # the `Amortised` head that `pretrain` made
+    reserve: Simulations | None = None  # some that a pretrained stack was trained on
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,11 @@ NEVER_WORKS = 1e-3
 UNTUNED_PARAMETERS = 4
 """Over more parameters, a pretrained head's features are too blunt to calibrate as they are."""
 
+# A pretrained head
+
+BEARABLE = 2 / 3
+"""A posterior is flagged if it counts less than this share of its observations."""
+
 # A stored table
 
 TABLE_FOCUS = 0.5
@@ -93,7 +98,7 @@ TILT_PARAMETERS = 12
 HEAD_ROWS = 8192
 """The densities are summed over at most this many observations, and the rest count as error."""
 TEMPERATURE_SPREAD = 0.15
-"""How far from 1 a tilt's temperature is expected to be, since stacking has set it once already."""
+"""How far from 1 the total weight of a stack, or a tilt's temperature, is expected to be."""
 
 # Calibration by regression
 

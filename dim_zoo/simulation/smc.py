@@ -77,6 +77,17 @@ def move(
     return points
 
 
+def fresh_draws(
+    particles: np.ndarray, target: LogDensity, guide: Mixture, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """`n` draws of `target`: its `particles`, moved until they are new."""
+    size, draws = len(particles), []
+    for start in range(0, n, size):
+        points = rng.permutation(particles)[: max(min(size, n - start), 64)]
+        draws.append(move(points, target, guide, rng, moves=4))
+    return np.vstack(draws)[:n]
+
+
 def maximise(target: LogDensity, draws: np.ndarray) -> np.ndarray:
     """The highest point of `target`, sought from the highest of some `draws` near it."""
     heights = target(draws)

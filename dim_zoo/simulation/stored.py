@@ -60,6 +60,7 @@ class Stored(Sequential):
         model.progress.begin("Training", 0, steps)
         simulations = self.simulations(self.order, rng)
         self.record.pretrained = self.train_head(simulations, Run.silent(model, steps), rng)[0]
+        self.record.reserve = simulations.some(rng)
         model.progress.end()
 
     def plan(self, epoch: int, run: Run, rng: Generator) -> tuple[Mixture, Plan]:

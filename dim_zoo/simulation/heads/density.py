@@ -213,8 +213,17 @@ def _unfold(x: tf.Tensor, count: int) -> tf.Tensor:
 
 def log_mass(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
     """log(Φ(high) − Φ(low)), with a logistic form of Φ that is stable far out in both tails."""
-    a, b = (z * tf.sqrt(2.546 + 0.232 * tf.square(z)) for z in (low, high))
+    a, b = _logit(low), _logit(high)
     return tf.math.log(1e-7 - tf.math.expm1(tf.minimum(a - b, 0))) - _softplus(-b) - _softplus(a)
+
+
+def log_cdf(z: tf.Tensor) -> tf.Tensor:
+    """log Φ(z), in that form."""
+    return -_softplus(-_logit(z))
+
+
+def _logit(z: tf.Tensor) -> tf.Tensor:
+    return z * tf.sqrt(2.546 + 0.232 * tf.square(z))
 
 
 def _softplus(x: tf.Tensor) -> tf.Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -22,13 +23,15 @@ Head = StackedHead | FactorisedHead
 class Observed:
     """All that the head needs of the data.
 
-    That is their mean features for the classifier, and weighted rows for the densities.
+    That is their mean features for the classifier, and weighted rows for the densities. Where
+    an amortised head gives the answer, it is the flat `rows` alone.
     """
 
     mean_features: np.ndarray
     target: np.ndarray
     given: np.ndarray
     weights: np.ndarray
+    rows: np.ndarray | None = None
 
     def take(self, index: np.ndarray | slice, weights: np.ndarray | None = None) -> Observed:
         weights = self.weights[index] / self.weights[index].sum() if weights is None else weights
@@ -42,6 +45,7 @@ class HeadReader:
     head: Head
     encoding: Encoding
     prior: Prior
+    amortised: Any = None  # an `AmortisedHead`
 
     @property
     def stack(self) -> StackedHead | None:
@@ -78,6 +82,9 @@ class HeadReader:
 
     def mean_log_ratio(self, observed: Observed) -> Callable[[Points], np.ndarray]:
         """Each member's mean of r over the data, `[members, B]`, as a function of β."""
+        if (rows := observed.rows) is not None:
+            summed = self.amortised.log_likelihood(self.amortised.flat_blocks(rows), False)
+            return lambda points: summed(points.beta)[0][None] / len(rows)
         share = self.classifier_share
         statistics = share * self.classifier.statistics_of(observed.mean_features) if share else 0
 

@@ -1,0 +1,1 @@
+"""Amortised inference: a head that is trained once on the whole prior, and then serves any data."""

@@ -1,0 +1,121 @@
+"""The error of an amortised head, measured on many fresh simulations at each of a few β.
+
+A right head has scores ∇r of mean zero, whose covariance Σ equals the mean of −∇∇r. A mean b moves
+the posterior of N observations by √(N bᵀΣ⁻¹b) standard deviations, and too great a curvature makes
+it too narrow at any N. Tempering the likelihood covers both.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from dim_zoo.simulation.amortised.blocks import Blocks
+from dim_zoo.simulation.amortised.head import AmortisedHead
+from dim_zoo.simulation.amortised.residuals import EXTREME, Residuals
+from dim_zoo.simulation.experiment import Experiment
+from dim_zoo.simulation.mixture import Mixture, fit_gaussian
+
+POINTS, NEIGHBOURS = 64, 8
+"""The error is measured at so many β. Elsewhere it is halfway from the nearest few to the mean."""
+PILOT_ROWS = 1024
+FAINT = 0.01
+"""Curvature is not judged where one observation has under this share of the prior's precision."""
+
+
+@dataclass
+class Error:
+    """The head's error near some β."""
+
+    bias: float  # the variance that each observation adds to the posterior's, as a share of it
+    dispersion: float  # the variance of scores over their curvature
+    misfit: np.ndarray  # [2]: what each observation adds to `Residuals.statistics`, as a share
+    outliers: float  # the chance that a value is an outlier
+
+    def worth(self, observations: float) -> float:
+        """How many observations of a perfect head would give an honest width."""
+        return observations / (self.dispersion + observations * self.bias)
+
+
+@dataclass
+class ErrorMap:
+    """Rows of (bias, dispersion, misfit, misfit, outliers) at `points`, and the first's noise."""
+
+    frame: Mixture
+    points: np.ndarray
+    measures: np.ndarray
+    noise: float
+
+    @classmethod
+    def measure(
+        cls, head: AmortisedHead, experiment: Experiment, region: Mixture, rows: int, rng: Generator
+    ) -> ErrorMap:
+        """Spend `rows` simulations."""
+        frame, repeats = fit_gaussian(region.sample(4096, rng)), rows // POINTS
+        found = {
+            tuple(beta): _measure(head, experiment, beta, frame.roots[0], repeats, rng)
+            for beta in region.sample(POINTS, rng)
+        }
+        if not (found := {beta: measures for beta, measures in found.items() if measures}):
+            raise RuntimeError(
+                "Too few simulations worked to measure the head's error. Narrow the prior to "
+                "values where the simulator works, or allow more simulations."
+            )
+        noise = (2 / head.prior.size / len(found)) ** 0.5 / repeats
+        return cls(frame, np.array(list(found)), np.array(list(found.values())), noise)
+
+    def at(self, beta: np.ndarray) -> Error:
+        white = self.frame.whiten(np.vstack([beta, self.points]))[0]
+        nearest = np.argsort(np.linalg.norm(white[:, 1:] - white[:, :1], axis=0))[:NEIGHBOURS]
+        mean = (self.measures[nearest].mean(0) + self.measures.mean(0)) / 2
+        bias, dispersion, *misfit, outliers = mean.clip([0, 1, 0, 0, 2 * EXTREME])
+        return Error(bias + self.noise, dispersion, np.array(misfit) + self.noise, outliers)
+
+
+def differences(
+    head: AmortisedHead, blocks: Blocks, beta: np.ndarray, steps: np.ndarray, survival: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's first and second central difference of r along each of the `steps`."""
+    ratios = head.log_ratio(blocks, beta + np.vstack([0 * beta, steps, -steps]), survival)
+    centre, up, down = np.split(np.nan_to_num(np.float64(ratios)), [1, 1 + len(steps)], 1)
+    return (up - down) / 2, up + down - 2 * centre
+
+
+def _measure(
+    head: AmortisedHead,
+    experiment: Experiment,
+    beta: np.ndarray,
+    root: np.ndarray,
+    repeats: int,
+    rng: Generator,
+) -> list[float] | None:
+    like = np.repeat(rng.integers(len(experiment), size=-(-repeats // 4)), 4)[:repeats]
+    trials = experiment.run(beta[None], rng, repeats, like)
+    count, size = int(trials.worked.sum()), len(beta)
+    if count < max(repeats // 10, 2 * size):
+        return None
+    context, x = np.split(trials.rows[trials.worked], [-experiment.x.shape[1]], 1)
+    blocks, pilot = head.blocks(x, context), head.blocks(x[:PILOT_ROWS], context[:PILOT_ROWS])
+
+    # Steps go along the axes of Σ, in the prior's units, each as far as the posterior reaches.
+    axes, lengths, stride = root.T, np.full(size, 1e-3), np.clip(2 / count**0.5, 0.02, 0.2)
+    for _ in range(2):
+        scores = differences(head, pilot, beta, lengths[:, None] * axes)[0] / lengths
+        information, turn = np.linalg.eigh(np.atleast_2d(np.cov(scores.T)))
+        axes, lengths = turn.T @ axes, (stride / np.sqrt(information.clip(1e-30))).clip(max=0.1)
+    scores, second = differences(head, blocks, beta, lengths[:, None] * axes)
+    scores, curvature = scores / lengths, -second.mean(0) / lengths**2
+    covariance = np.atleast_2d(np.cov(scores.T))
+    mean = scores.mean(0)
+    inverse = np.linalg.inv(covariance + np.eye(size) / count)
+    bias = (mean @ inverse @ mean - np.sum(inverse * covariance) / count) / size
+    spread = np.diag(covariance) + FAINT
+    dispersion = np.mean(spread / np.maximum(curvature + FAINT, spread / 10))
+
+    residuals = Residuals.of(head, x, blocks, beta[None], rng)
+    misfit = (residuals.statistics[:, 0] / residuals.freedom - 1) / count
+    if head.prior.discrete.any():  # a discrete parameter has no score
+        bias = max(bias, misfit[0])
+    return [bias, dispersion, *misfit, residuals.outliers[0] / max(residuals.values, 1)]

@@ -1,0 +1,212 @@
+"""The amortised ratio head: r(x, β) = log q(x | β), for any β that the prior allows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dim_zoo.inference.tracing import in_one_thread, traced
+from dim_zoo.simulation.amortised.blocks import Blocks
+from dim_zoo.simulation.amortised.covariates import Covariates
+from dim_zoo.simulation.amortised.density import Laws, MixtureDensity
+from dim_zoo.simulation.amortised.rows import RowFormat
+from dim_zoo.simulation.heads.stack import MAX_PRODUCTS
+from dim_zoo.simulation.heads.views import Views
+from dim_zoo.simulation.prior import Prior
+from dim_zoo.simulation.settings import NEVER_WORKS
+
+DRAWS = 256
+"""The sum over rows is compiled for this many draws of β at a time."""
+WORKING_VALUES = 2**20
+"""Rows are scored in parts whose arrays hold about this many numbers."""
+
+
+@dataclass
+class Design:
+    """All that a head takes from its first simulations."""
+
+    rows: RowFormat
+    covariates: Covariates | None
+    centre: np.ndarray  # the units of what the network reads of β
+    whitening: np.ndarray
+    density: MixtureDensity
+
+
+def terms(views: tf.Tensor, given: tf.Tensor, plain: int) -> tf.Tensor:
+    """What the density reads, from `views [·, blocks, draws]` and `given [·, blocks, 1 or draws]`.
+
+    The network takes the first `plain` views and the covariates. The rest are only added to it.
+    """
+    given += tf.zeros_like(views[:1])
+    parts = [tf.ones_like(views[:1]), views[:plain], given, views[plain:]]
+    if given.shape[0] * plain <= MAX_PRODUCTS:
+        parts += [covariate * views[:plain] for covariate in tf.unstack(given)]
+    return tf.concat(parts, 0)
+
+
+class AmortisedHead(keras.Layer):
+    """A density of one observation, times the chance that a simulation works.
+
+    Args:
+        weights: see `MixtureDensity.initial_weights`.
+        count_failures: whether failing is evidence; see `survival`.
+    """
+
+    def __init__(
+        self, design: Design, weights: dict[str, np.ndarray], prior: Prior, count_failures: bool
+    ) -> None:
+        super().__init__(name="ratio_head")
+        self.design, self.prior, self.count_failures = design, prior, count_failures
+        self.density, self.views = design.density, Views(prior)
+        for name, value in weights.items():
+            self.add_weight(shape=value.shape, initializer="zeros", name=name).assign(value)
+        self.built = True
+        self._sums = functools.cache(self._trace_sums)
+        self._per_row = functools.cache(self._trace_per_row)
+        self.read = traced(
+            self._read, input_signature=[tf.TensorSpec((None, prior.size), "float64")]
+        )
+
+    def inputs(self, beta: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        """The views of β, `[views, B]`."""
+        scaled = tf.matmul(self.views(beta, values) - self.design.centre, self.design.whitening)
+        return tf.transpose(tf.cast(tf.clip_by_value(scaled, -100, 100), tf.float32))
+
+    def _read(self, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The views of β, and its log prior."""
+        parts, density, jacobian = self.prior.evaluate(beta)
+        return self.inputs(self.prior.centred(beta), side_by_side(parts)), density + jacobian
+
+    def laws(self, views: tf.Tensor, given: tf.Tensor) -> Laws:
+        weights = {weight.name: weight.value for weight in self.weights}
+        return self.density.laws(weights, terms(views, given, self.views.plain))
+
+    def call(
+        self, views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor, gaps: bool = False
+    ) -> tf.Tensor:
+        """r, `[length, blocks, draws]`, for `rows [features, length, blocks, 1]`; see `terms`."""
+        laws = self.laws(views, given)
+        chance = tf.math.log_sigmoid(laws["works"])
+        if not self.count_failures:
+            chance = tf.minimum(chance - np.log(NEVER_WORKS), 0)
+        return rows[-1] * (self.density.log_prob(laws, rows[:-1], gaps) + chance)
+
+    # Sums over rows
+
+    def summed(self, blocks: Blocks, draws: int, xla: bool) -> Callable:
+        """A traced `f(views [views, G, draws], rows, given, sets [I], blocks [I])`.
+
+        It gives `[G, draws]`: the sum of r over the rows of each listed block, in the listed set.
+        """
+        gaps = blocks.gaps and self.density.size > 1
+        return self._sums(
+            blocks.rows.shape[1:], blocks.given.shape[1], draws, gaps, xla and not gaps
+        )
+
+    def log_likelihood(self, blocks: Blocks, xla: bool) -> Callable:
+        """For one data set, the function from β `[B, d]` to Σ_n r(x_n, β) and the log prior."""
+        total, data = self.summed(blocks, DRAWS, xla), (blocks.rows, blocks.given)
+        data = tf.nest.map_structure(tf.constant, data)
+
+        def at(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            sets = -(-len(beta) // DRAWS)
+            views, prior = self.read(np.resize(beta, (sets * DRAWS, beta.shape[1])))
+            pairs = np.indices((sets, len(blocks)), np.int32).reshape(2, -1)
+            sums = total(views.numpy().reshape(-1, sets, DRAWS), *data, *pairs)
+            both = np.stack([sums.numpy().ravel(), prior.numpy()])[:, : len(beta)]
+            sums, prior = np.where(np.isfinite(both), both, -np.inf)
+            return sums, prior
+
+        return at
+
+    def _trace_sums(
+        self, shape: tuple[int, ...], covariates: int, draws: int, gaps: bool, xla: bool
+    ) -> Callable:
+        def one(views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+            ratios = self.call(views[:, None], given[:, None, None], rows[..., None, None], gaps)
+            return tf.reduce_sum(ratios, (0, 1))
+
+        block = traced(one, jit_compile=xla)
+
+        def sums(
+            views: tf.Tensor, rows: tf.Tensor, given: tf.Tensor, sets: tf.Tensor, some: tf.Tensor
+        ) -> tf.Tensor:
+            def body(i: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+                own = tf.gather(views, sets[i], axis=1)
+                return i + 1, done.write(i, block(own, given[some[i]], rows[some[i]]))
+
+            start = tf.TensorArray(tf.float32, tf.size(sets), element_shape=(draws,))
+            _, done = tf.while_loop(lambda i, _: i < tf.size(sets), body, (0, start))
+            each = tf.cast(done.stack(), tf.float64)
+            return tf.math.unsorted_segment_sum(each, sets, tf.shape(views)[1])
+
+        shapes = (self.views.width, None, draws), (None, *shape), (None, covariates)
+        specs = [*map(tf.TensorSpec, shapes), *[tf.TensorSpec((None,), tf.int32)] * 2]
+        return traced(sums, input_signature=specs)
+
+    # Each row apart
+
+    def log_ratio(self, blocks: Blocks, beta: np.ndarray, survival: bool = True) -> np.ndarray:
+        """r(x_n, β_b), `[N, B]`; without `survival`, given that the simulation works."""
+        return self._for_rows("ratio" if survival else "density", blocks, beta)
+
+    def cells(self, blocks: Blocks, beta: np.ndarray) -> np.ndarray:
+        """`MixtureDensity.cells`, as `[N, 2, columns, B]`."""
+        return self._for_rows("cells", blocks, beta)
+
+    def _for_rows(self, kind: str, blocks: Blocks, beta: np.ndarray) -> np.ndarray:
+        size, (features, length) = self.density.size, blocks.rows.shape[1:]
+        function = self._per_row(kind, features, blocks.given.shape[1], blocks.gaps and size > 1)
+        pairs = max(WORKING_VALUES // (self.density.components * (size**2 + features) * length), 1)
+        step, views = max(pairs // len(beta), 1), self.read(beta)[0].numpy()
+
+        def part(some: slice) -> np.ndarray:
+            data = blocks.given[some], blocks.rows[some]
+            sets = (views[:, i : i + pairs] for i in range(0, len(beta), pairs))
+            return np.concatenate([function(own, *data).numpy() for own in sets], -1)
+
+        results = np.concatenate([part(slice(i, i + step)) for i in range(0, len(blocks), step)])
+        present = blocks.index >= 0
+        return results[present][np.argsort(blocks.index[present])]
+
+    def _trace_per_row(self, kind: str, features: int, covariates: int, gaps: bool) -> Callable:
+        def each(views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+            views = tf.repeat(views[:, None], tf.shape(rows)[0], 1)
+            given, rows = tf.transpose(given)[..., None], tf.transpose(rows, (1, 2, 0))[..., None]
+            if kind == "ratio":
+                return tf.transpose(self.call(views, given, rows, gaps), (1, 0, 2))
+            laws = self.laws(views, given)
+            if kind == "density":
+                return tf.transpose(self.density.log_prob(laws, rows[:-1], gaps), (1, 0, 2))
+            return tf.transpose(self.density.cells(laws, rows[:-1], gaps), (3, 2, 0, 1, 4))
+
+        shapes = (self.views.width, None), (None, covariates), (None, features, None)
+        return in_one_thread(traced(each, input_signature=list(map(tf.TensorSpec, shapes))))
+
+    # Data
+
+    def blocks(self, x: np.ndarray, context: np.ndarray | None, group: Any = 0) -> Blocks:
+        """Observations `[N, D]`, with NaN for gaps, and the data set that each belongs to."""
+        rows, covariates = self.design.rows, self.design.covariates
+        given = np.zeros((len(x), 0), np.float32)
+        if covariates and context is not None:
+            given = covariates.units(context.reshape(len(x), -1))
+        return Blocks.of(
+            rows(x), given, np.isnan(x[:, rows.numeric]), np.broadcast_to(group, len(x))
+        )
+
+    def flat_blocks(self, rows: np.ndarray) -> Blocks:
+        """The same for the flat rows of one data set."""
+        context, x = np.split(rows, [-self.design.rows.span.shape[1]], 1)
+        return self.blocks(x, context)
+
+
+def side_by_side(parts: list[tf.Tensor]) -> tf.Tensor:
+    """The values of a prior's parts as `[B, ·]`."""
+    return tf.concat([tf.reshape(p, (-1, p.shape[1:].num_elements())) for p in parts], 1)

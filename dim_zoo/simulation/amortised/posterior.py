@@ -1,0 +1,172 @@
+"""Posteriors from an amortised head: located, checked, tempered to what it can bear, and drawn."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy import stats
+
+from dim_zoo.data.groups import Groups
+from dim_zoo.simulation.amortised.blocks import Blocks
+from dim_zoo.simulation.amortised.checks import Check
+from dim_zoo.simulation.amortised.errors import Error, ErrorMap, differences
+from dim_zoo.simulation.amortised.head import AmortisedHead, Design
+from dim_zoo.simulation.amortised.residuals import Residuals
+from dim_zoo.simulation.amortised.sampling import Located
+from dim_zoo.simulation.mixture import Mixture
+from dim_zoo.simulation.prior import Prior
+from dim_zoo.simulation.settings import BEARABLE, MISFIT_LEVEL
+
+XLA_ROWS = 2000
+"""From this many rows in a call, compiling the sum over them pays."""
+_HEADS: weakref.WeakKeyDictionary[Amortised, AmortisedHead] = weakref.WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class Amortised:
+    """All that is saved of an amortised head."""
+
+    design: Design
+    weights: dict[str, np.ndarray]
+    region: Mixture  # the law of the β that it was trained at
+    reach: np.ndarray  # [2, d]: beyond these β it was not trained
+    tails: np.ndarray  # [2, d]: beyond these, the prior has next to no mass
+    errors: ErrorMap
+    simulations: int
+
+    def head(self, prior: Prior, count_failures: bool) -> AmortisedHead:
+        """The layer, which keeps its compiled functions for as long as this record lives."""
+        if self not in _HEADS:
+            _HEADS[self] = AmortisedHead(self.design, self.weights, prior, count_failures)
+            _HEADS[self].trainable = False
+        return _HEADS[self]
+
+
+class Study:
+    """Data sets before an amortised head.
+
+    Rows whose covariates it never saw are left out, which widens a posterior and biases none.
+    """
+
+    def __init__(self, record: Amortised, head: AmortisedHead, groups: Groups) -> None:
+        self.record, self.head, self.sizes = record, head, groups.sizes
+        covariates, kept = record.design.covariates, np.ones(len(groups.x), bool)
+        if covariates and groups.context is not None:
+            kept = covariates.covers(groups.context)
+        self.x, group = groups.x[kept], groups.index[kept]
+        if not kept.any():
+            raise ValueError(
+                "The covariates must be like those given to `pretrain`, but no row's are. Check "
+                "their units and order, or pretrain with a `context` that covers them."
+            )
+        context = None if groups.context is None else groups.context[kept]
+        self.blocks, self.xla = head.blocks(self.x, context, group), len(self.x) >= XLA_ROWS
+        self.starts = np.searchsorted(group, np.arange(len(self.sizes) + 1))
+
+    def each[T](self, function: Callable[[int, Generator], T], rng: Generator) -> Iterable[T]:
+        """`function` of each data set, on every core. The first runs alone, as it compiles."""
+        first, *others = rng.spawn(len(self.sizes))
+        yield function(0, first)
+        pool = ThreadPoolExecutor(os.process_cpu_count())
+        try:
+            yield from pool.map(function, range(1, len(self.sizes)), others)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def draws(self, n: int, group: int, rng: Generator) -> tuple[np.ndarray, Check]:
+        """`n` draws of β for one data set, and its check."""
+        found, check = self.locate(group, rng)
+        return found.draws(n, self.record.region, rng), check
+
+    def locate(self, group: int, rng: Generator) -> tuple[Located, Check]:
+        """Where one data set's posterior is, at the width that its check allows."""
+        record, blocks = self.record, self.blocks.of_group(group)
+        x, given = self.x[slice(*self.starts[group : group + 2])], int(self.sizes[group])
+        left_out = (
+            f"{given - len(x):,} rows have covariates unlike those given to `pretrain`, and were "
+            "left out."
+        ) * (len(x) < BEARABLE**0.5 * given)
+        summed = self.head.log_likelihood(blocks, self.xla)
+
+        def factors(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            likelihood, prior = summed(beta)
+            trained = np.all((record.reach[0] < beta) & (beta < record.reach[1]), 1)
+            return likelihood, np.where(trained, prior, -np.inf)
+
+        rows = max(len(x), 1)
+        power = record.errors.at(record.errors.frame.means[0]).worth(rows) / rows
+        found = Located.find(factors, power, record.region, rng)
+        if not len(x):
+            return found, Check(given, 0, 1, left_out)
+        error = record.errors.at(found.particles[0])
+        log_p, cause = self._test(x, blocks, found.particles, error, rng)
+        worth = error.worth(rows) / max(log_p / np.log(MISFIT_LEVEL), 1)
+        check = Check(given, worth, float(np.exp(log_p)), left_out)
+        if 0.6 < worth / rows / power < 1.6:
+            found.power = worth / rows
+        else:
+            found = Located.find(factors, worth / rows, record.region, rng)
+        return found, replace(check, cause=cause) if check.misfit else check
+
+    def _test(
+        self, x: np.ndarray, blocks: Blocks, particles: np.ndarray, error: Error, rng: Generator
+    ) -> tuple[float, str]:
+        """The log p-value of the misfit test, and what it would mean.
+
+        At a draw of the posterior, residuals have the law that they have at the truth (Johnson,
+        2007). The middle result of three draws is taken.
+        """
+        seen = Residuals.of(self.head, x, blocks, particles[:3], rng)
+        statistics = np.median(seen.statistics, 1) / (1 + len(x) * error.misfit)
+        outliers, expected = np.median(seen.outliers), seen.values * error.outliers
+        rare = max(
+            stats.poisson.logsf(outliers - 1, expected), stats.poisson.logpmf(outliers, expected)
+        )
+        tests = [
+            (min(_log_tail(statistics, seen.freedom)), "the rows do not have the simulator's law."),
+            (rare, f"{outliers:,.0f} values are beyond what it gives at the posterior."),
+        ]
+        low, high = np.quantile(particles, [0.02, 0.98], axis=0)
+        if (sides := 1 * (high > self.record.tails[1]) - (low < self.record.tails[0])).any():
+            push = self._push(blocks, particles, sides) * (error.worth(len(x)) / len(x)) ** 0.5
+            beyond = "the data ask for parameters beyond the prior that it was trained on."
+            tests.append((stats.norm.logsf(push), beyond))
+        log_p, cause = min(tests)
+        log_p = min(log_p + np.log(len(tests) + 1), 0)
+        return log_p, (log_p < np.log(MISFIT_LEVEL) and self._unlike(x)) or cause
+
+    def _push(self, blocks: Blocks, particles: np.ndarray, sides: np.ndarray) -> float:
+        """Rao's score statistic, which is large if the likelihood still rises to these `sides`."""
+        covariance = np.atleast_2d(np.cov(particles.T))
+        steps = (covariance * (sides / np.sqrt(np.diag(covariance)))[:, None])[sides != 0]
+        scores = differences(self.head, blocks, particles.mean(0), steps, True)[0]
+        return float(np.max(scores.sum(0) / (np.linalg.norm(scores, axis=0) + 1e-300)))
+
+    def _unlike(self, x: np.ndarray) -> str:
+        """What is plainly wrong with some column, if anything is."""
+        rows = self.record.design.rows
+        impossible, (low, high) = rows.impossible(x), rows.span
+        for j in np.flatnonzero(impossible.any(0)):
+            gives = ", ".join(f"{level:g}" for level in rows.levels[rows.sources == j])
+            gives = f"only {gives}" if gives else f"{low[j]:.3g} to {high[j]:.3g}"
+            return (
+                f"column {j} holds {x[impossible[:, j], j][0]:g}, but the simulator gives {gives}."
+            )
+        for j in np.flatnonzero(2 * np.sum((x < low) | (x > high), 0) > np.sum(x == x, 0)):
+            return (
+                f"column {j} has a median of {np.nanmedian(x[:, j]):.3g}, but the simulator gives "
+                f"{low[j]:.3g} to {high[j]:.3g}. Check its units."
+            )
+        return ""
+
+
+def _log_tail(statistic: np.ndarray | float, freedom: np.ndarray | int) -> np.ndarray:
+    """The log tail of χ², by its leading term where that underflows."""
+    tail = stats.chi2.logsf(statistic, freedom)
+    return np.where(np.isfinite(tail), tail, -np.asarray(statistic) / 2)

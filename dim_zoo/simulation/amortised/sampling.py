@@ -1,0 +1,99 @@
+"""Draws from one data set's posterior, by tempered adaptive importance sampling.
+
+A Gaussian is fitted again and again to weighted draws, while the likelihood's power rises as fast
+as leaves enough of them counting. That takes a few thousand evaluations. If the power stops rising,
+the posterior is curved or has several modes, and sequential Monte Carlo takes over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from dim_zoo.simulation.amortised.head import DRAWS
+from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
+from dim_zoo.simulation.posterior import particle_count
+from dim_zoo.simulation.smc import anneal, effective_share, fresh_draws, resample
+
+Factors = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From β to its log likelihood and its log prior."""
+
+KEPT_SHARE = 0.15
+"""The power rises until the effective share of the draws falls to this."""
+STALLS, GROWTH = 3, 1.4
+"""Importance sampling is given up after so many stages in which the power grew by less."""
+LEAST_SHARE = 0.05
+MAX_PARAMETERS = 12
+"""With more, no Gaussian can be fitted well enough to weighted draws."""
+
+
+@dataclass
+class Located:
+    """A posterior at some `power` of its likelihood: rough `particles`, and a `guide` like them."""
+
+    factors: Factors
+    power: float
+    guide: Mixture
+    particles: np.ndarray
+    by_importance: bool
+
+    @classmethod
+    def find(cls, factors: Factors, power: float, start: Mixture, rng: Generator) -> Located:
+        size, reached, stalls, guide = start.means.shape[1], 0.0, 0, start
+        count = DRAWS * -(-(size**2) // 24)
+        while stalls < STALLS and size <= MAX_PARAMETERS:
+            beta = guide.sample(count * (1 if reached else 2), rng)
+            likelihood, prior = factors(beta)
+            if (inside := np.isfinite(likelihood + prior)).sum() < KEPT_SHARE * count:
+                break
+            powers = power * 0.7 ** np.arange(80)
+            powers = np.append(powers[powers > reached], reached)
+            beta, base = beta[inside], (prior - guide.log_prob(beta))[inside]
+            logs = powers[:, None] * likelihood[inside] + base
+            weights = np.exp(logs - logs.max(1, keepdims=True))
+            effective = weights.sum(1) ** 2 / np.square(weights).sum(1)
+            enough = effective >= KEPT_SHARE * count
+            best = enough.argmax() if enough.any() else -1
+            stalls += bool(powers[best] <= GROWTH * reached)
+            if effective[best] < LEAST_SHARE * count:
+                break
+            reached = powers[best]
+            particles = beta[resample(weights[best], count, rng)]
+            guide = fit_gaussian(particles).with_tails()
+            if reached == power:
+                return cls(factors, power, guide, particles, True)
+        return cls.anneal(factors, power, start, rng)
+
+    @classmethod
+    def anneal(cls, factors: Factors, power: float, start: Mixture, rng: Generator) -> Located:
+        found = cls(factors, power, start, start.means, False)
+        found.particles = anneal(start, found.density, particle_count(start.means.shape[1]), rng)
+        found.guide = fit_mixture(found.particles, rng)
+        return found
+
+    def density(self, beta: np.ndarray) -> np.ndarray:
+        likelihood, prior = self.factors(beta)
+        return self.power * likelihood + prior
+
+    def draws(self, n: int, start: Mixture, rng: Generator) -> np.ndarray:
+        """`n` draws, which are worth about as many independent ones."""
+        if not self.by_importance:
+            return fresh_draws(self.particles, self.density, self.guide, n, rng)
+        guide, count, wanted = self.guide, 2 * len(self.particles), max(n, len(self.particles))
+        points, logs = np.zeros((0, self.particles.shape[1])), np.zeros(0)
+        while True:
+            beta, first = guide.sample(count, rng), not len(logs)
+            points = np.vstack([points, beta])
+            logs = np.append(logs, self.density(beta) - guide.log_prob(beta))
+            share, weights = effective_share(logs), np.exp(logs - logs.max())
+            if share * len(logs) >= wanted:
+                return points[resample(weights, n, rng)]
+            if not share >= LEAST_SHARE:
+                return Located.anneal(self.factors, self.power, start, rng).draws(n, start, rng)
+            guide = fit_gaussian(points[resample(weights, 2048, rng)]).with_tails()
+            # A better guide needs fewer draws than the first foretold.
+            missing = (wanted / share - len(logs)) * (0.6 if first else 1)
+            count = DRAWS * int(np.ceil(missing / DRAWS))
