@@ -22,6 +22,8 @@ _HOMES = {
     "ODEModel": "models.ode",
     "LotkaVolterra": "models.lotka_volterra",
     "SIR": "models.sir",
+    "DriftDiffusion": "models.drift_diffusion",
+    "HierarchicalModel": "models.hierarchical",
     "DeepImplicitVAE": "models.vae",
     "ImplicitPriorGAN": "models.gan",
     "BayesianGAN": "models.bayesian_gan",

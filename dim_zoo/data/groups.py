@@ -89,7 +89,7 @@ def _one(read: Reader, x: Any, context: Any, mask: Any) -> list[np.ndarray]:
         raise ValueError("It is empty. Every data set needs at least one observation: drop it.")
     arrays = read(x, context, mask)
     kept = ~np.isnan(arrays[0]).all(1)
-    return [np.float64(array.reshape(len(array), -1)[kept]) for array in arrays]
+    return [array.reshape(len(array), -1)[kept].astype(np.float64) for array in arrays]
 
 
 def _split(frame: Any, context: Any, mask: Any, group: Any) -> tuple[Any, list, Any, Any]:

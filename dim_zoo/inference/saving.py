@@ -75,7 +75,9 @@ class SavedModel(keras.Model):
         # Keras would go on training and saving a layer that `build_networks` has replaced.
         old = self.__dict__.get(name)
         held = old if isinstance(old, list) else [old]
-        if old is not value and (parts := [part for part in held if isinstance(part, Part)]):
+        if old is not value and (
+            parts := [part for part in held if isinstance(part, Part.__value__)]
+        ):
             untrack(self, parts)
         super().__setattr__(name, value)
 

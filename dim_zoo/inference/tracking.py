@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import keras
 
-Part = keras.Layer | keras.Variable
+type Part = keras.Layer | keras.Variable
 
 
 def tracked(model: keras.Model) -> list[Part]:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from dim_zoo.data.checks import check_choice, check_count, check_size
+from dim_zoo.data.checks import check_choice, check_count
 from dim_zoo.data.observations import RowShapes, as_observed, with_mask
 from dim_zoo.dynamics import measurement, solvers
 from dim_zoo.dynamics.equations import Equation, Field, Params, State
@@ -190,13 +190,8 @@ class ODEModel(SimulatorModel):
 
     def simulate(self, params: Mapping[str, Any], n: int = 1, seed: int | None = None) -> Any:
         """`n` series `[n, T, K]`, for one value of each parameter or for `n` of each."""
-        n = check_count(n, "n")
-        check_size(n * len(self.times) * len(self.design.columns), "The simulated series")
-        values = self.prior.checked(params)
-        if (given := len(next(iter(values.values())))) not in (1, n):
-            raise ValueError(f"`params` must have 1 or n = {n} values each, but they have {given}.")
-        rows = {name: np.repeat(value, n // given, axis=0) for name, value in values.items()}
-        return self.run_simulator(rows, seed=seed)
+        width = len(self.times) * len(self.design.columns)
+        return self.run_simulator(self.repeated(params, n, width), seed=seed)
 
     def replicate_series(self, x: Any, n: int, mask: Any = None, seed: int = 0) -> np.ndarray:
         """`n` repeats `[n, N, T, K]` of each series of `x`, at its own values of those that `vary`.

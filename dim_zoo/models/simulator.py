@@ -36,12 +36,11 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.layers.embeddings import Embedding
-from dim_zoo.simulation.amortised import checks, pretraining
+from dim_zoo.simulation.amortised import pretraining
+from dim_zoo.simulation.amortised.answers import answer
 from dim_zoo.simulation.amortised.checks import Draws
 from dim_zoo.simulation.amortised.head import AmortisedHead
-from dim_zoo.simulation.amortised.posterior import Study
 from dim_zoo.simulation.amortised.refining import Refining
-from dim_zoo.simulation.amortised.stacked import StackedStudy
 from dim_zoo.simulation.answer import Answer
 from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
 from dim_zoo.simulation.evidence import Rival
@@ -64,7 +63,6 @@ from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
 from dim_zoo.simulation.source import Source
 from dim_zoo.simulation.stored import Stored
 from dim_zoo.simulation.table import Table
-from dim_zoo.simulation.threads import one_blas_thread
 from dim_zoo.simulation.time_limit import check_timeout
 
 STRATEGIES: dict[str, type[Strategy]] = {"calibrated": Sequential, "published": Published}
@@ -230,6 +228,14 @@ class SimulatorModel(ImplicitModel):
         if context is not None:
             context = as_finite(context, "context")
         return self.runner()(values, context, self._generator(seed))[0]
+
+    def repeated(self, params: Mapping[str, Any], n: int, width: int) -> Params:
+        """`n` rows of `params`, which hold one value or `n`, for outputs of `width` numbers."""
+        n, values = check_count(n, "n"), self.prior.checked(params)
+        check_size(n * width, "The simulations")
+        if (given := len(next(iter(values.values())))) not in (1, n):
+            raise ValueError(f"`params` must have 1 or n = {n} values each, but they have {given}.")
+        return {name: np.repeat(value, n // given, axis=0) for name, value in values.items()}
 
     # Fitting
 
@@ -505,7 +511,9 @@ class SimulatorModel(ImplicitModel):
             if context is not None or mask is not None:
                 raise ValueError("`context` and `mask` belong to new data. Pass those as `x`.")
             return self.prior.to_params(self._answer().draws(self._count(n), self._generator(seed)))
-        draws = self._amortised_draws(n, Groups.single(self.read_group, x, context, mask), seed)
+        draws = self._amortised_draws(
+            n, lambda: Groups.single(self.read_data, x, context, mask), seed
+        )
         return Draws({name: values[0] for name, values in draws.items()}, draws.checks)
 
     def sample_posteriors(
@@ -529,35 +537,22 @@ class SimulatorModel(ImplicitModel):
                 of covariates, and one mask for all the other columns.
             group: the column of a long DataFrame that says which data set a row is in.
         """
-        groups = Groups.read(self.read_group, datasets, context, mask, group)
-        return self._amortised_draws(n, groups, seed)
+        read = functools.partial(Groups.read, self.read_data, datasets, context, mask, group)
+        return self._amortised_draws(n, read, seed)
 
-    def read_group(self, x: Any, context: Any, mask: Any) -> Arrays:
-        """Check one data set for a pretrained head."""
+    def read_data(self, x: Any, context: Any, mask: Any) -> Arrays:
+        """Hook: check one data set for a pretrained head."""
+        return self.shapes.read(with_mask(x, mask), context)
+
+    def _amortised_draws(self, n: int, read: Callable[[], Groups], seed: int | None) -> Draws:
         if not self.is_amortised:
             raise ValueError(
                 "Posteriors for new data need a head that was trained on the whole prior. Call "
                 "`pretrain()` first, or `fit` these data."
             )
-        return self.shapes.read(with_mask(x, mask), context)
-
-    @one_blas_thread()
-    def _amortised_draws(self, n: int, groups: Groups, seed: int | None) -> Draws:
+        groups = read()
         check_size(self._count(n) * len(groups.sizes) * self.prior.size, "The draws")
-        record, rng, n = self.record.value, self._generator(seed), int(n)
-        if record.amortised:
-            study = Study(record.amortised, self.amortised_head(), groups)
-            results = study.each(functools.partial(study.draws, n), rng)
-        else:
-            self._encoded(
-                flat_rows(groups.x, groups.context)[np.isnan(groups.x).any(1).argmax()][None]
-            )
-            stack = StackedStudy(self.reader(), record.pretrained, record.reserve)
-            results = (stack.draws(n, rows, rng) for rows in groups)
-        params, found = zip(*((self.prior.to_params(beta), check) for beta, check in results))
-        draws = {name: np.stack([own[name] for own in params]) for name in self.prior.parts}
-        checks.warn(table := checks.table(found, groups.labels), stacklevel=4)
-        return Draws(draws, table)
+        return answer(self, groups, int(n), self._generator(seed))
 
     def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
         """The posterior's log density `[B]`, normalised, in the units of `params`."""

@@ -82,7 +82,7 @@ class MixtureDensity:
             "linear": np.zeros((2 * self.size + 1, self.slopes.shape[1])),
             "mixing": np.zeros((count, self.size**2 if self.size > VARYING_COLUMNS else 1)),
         }
-        return {name: np.float32(value) for name, value in weights.items()}
+        return {name: value.astype(np.float32) for name, value in weights.items()}
 
     def _outputs(self) -> dict[str, tuple[int, int]]:
         count, size = self.components, self.size

@@ -66,10 +66,13 @@ class ErrorMap:
         noise = (2 / head.prior.size / len(found)) ** 0.5 / repeats
         return cls(frame, np.array(list(found)), np.array(list(found.values())), noise)
 
-    def at(self, beta: np.ndarray) -> Error:
+    def nearest(self, beta: np.ndarray) -> np.ndarray:
+        """Which of the `points` stand for β."""
         white = self.frame.whiten(np.vstack([beta, self.points]))[0]
-        nearest = np.argsort(np.linalg.norm(white[:, 1:] - white[:, :1], axis=0))[:NEIGHBOURS]
-        mean = (self.measures[nearest].mean(0) + self.measures.mean(0)) / 2
+        return np.argsort(np.linalg.norm(white[:, 1:] - white[:, :1], axis=0))[:NEIGHBOURS]
+
+    def at(self, beta: np.ndarray) -> Error:
+        mean = (self.measures[self.nearest(beta)].mean(0) + self.measures.mean(0)) / 2
         bias, dispersion, *misfit, outliers = mean.clip([0, 1, 0, 0, 2 * EXTREME])
         return Error(bias + self.noise, dispersion, np.array(misfit) + self.noise, outliers)
 

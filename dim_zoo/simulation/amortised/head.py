@@ -22,7 +22,7 @@ from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.settings import NEVER_WORKS
 
 DRAWS = 256
-"""The sum over rows is compiled for this many draws of β at a time."""
+"""The sum over rows is compiled for this many pairs of a block and a draw of β at a time."""
 WORKING_VALUES = 2**20
 """Rows are scored in parts whose arrays hold about this many numbers."""
 
@@ -100,54 +100,71 @@ class AmortisedHead(keras.Layer):
     # Sums over rows
 
     def summed(self, blocks: Blocks, draws: int, xla: bool) -> Callable:
-        """A traced `f(views [views, G, draws], rows, given, sets [I], blocks [I])`.
+        """`f(views [views, G, draws], sets, some)`, which gives sums of r over rows, `[G, draws]`.
 
-        It gives `[G, draws]`: the sum of r over the rows of each listed block, in the listed set.
+        Each block that `some` lists is scored at the draws of the set that `sets` lists beside it.
         """
-        gaps = blocks.gaps and self.density.size > 1
-        return self._sums(
-            blocks.rows.shape[1:], blocks.given.shape[1], draws, gaps, xla and not gaps
-        )
+        gaps, shape = blocks.gaps and self.density.size > 1, blocks.rows.shape[1:]
+        total = self._sums(shape, blocks.given.shape[1], draws, gaps, xla and not gaps)
+        rows, given, width = tf.constant(blocks.rows), tf.constant(blocks.given), DRAWS // draws
+
+        def sums(views: Any, sets: np.ndarray, some: np.ndarray) -> np.ndarray:
+            pairs = np.full((2, -(-len(sets) // width) * width), -1, np.int32)
+            pairs[:, : len(sets)] = sets, some
+            found = total(views, rows, given, *pairs.reshape(2, -1, width)).numpy()
+            return np.where(np.isfinite(found), found, -np.inf)
+
+        return sums
 
     def log_likelihood(self, blocks: Blocks, xla: bool) -> Callable:
         """For one data set, the function from β `[B, d]` to Σ_n r(x_n, β) and the log prior."""
-        total, data = self.summed(blocks, DRAWS, xla), (blocks.rows, blocks.given)
-        data = tf.nest.map_structure(tf.constant, data)
+        total = self.summed(blocks, DRAWS, xla)
 
         def at(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             sets = -(-len(beta) // DRAWS)
-            views, prior = self.read(np.resize(beta, (sets * DRAWS, beta.shape[1])))
-            pairs = np.indices((sets, len(blocks)), np.int32).reshape(2, -1)
-            sums = total(views.numpy().reshape(-1, sets, DRAWS), *data, *pairs)
-            both = np.stack([sums.numpy().ravel(), prior.numpy()])[:, : len(beta)]
-            sums, prior = np.where(np.isfinite(both), both, -np.inf)
-            return sums, prior
+            views, prior = (
+                a.numpy() for a in self.read(np.resize(beta, (sets * DRAWS, beta.shape[1])))
+            )
+            sums = total(
+                views.reshape(-1, sets, DRAWS), *np.indices((sets, len(blocks))).reshape(2, -1)
+            )
+            return sums.ravel()[: len(beta)], np.where(np.isfinite(prior), prior, -np.inf)[
+                : len(beta)
+            ]
 
         return at
+
+    def block_sums(
+        self, views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor, gaps: bool
+    ) -> tf.Tensor:
+        """Σ r in each block, `[blocks, draws]`, for `given` and `rows` as `Blocks` holds them."""
+        return tf.reduce_sum(self.call(views, *_laid_out(given, rows), gaps), 0)
 
     def _trace_sums(
         self, shape: tuple[int, ...], covariates: int, draws: int, gaps: bool, xla: bool
     ) -> Callable:
-        def one(views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-            ratios = self.call(views[:, None], given[:, None, None], rows[..., None, None], gaps)
-            return tf.reduce_sum(ratios, (0, 1))
-
-        block = traced(one, jit_compile=xla)
+        part, width = (
+            traced(functools.partial(self.block_sums, gaps=gaps), jit_compile=xla),
+            DRAWS // draws,
+        )
 
         def sums(
             views: tf.Tensor, rows: tf.Tensor, given: tf.Tensor, sets: tf.Tensor, some: tf.Tensor
         ) -> tf.Tensor:
             def body(i: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-                own = tf.gather(views, sets[i], axis=1)
-                return i + 1, done.write(i, block(own, given[some[i]], rows[some[i]]))
+                own, index = tf.gather(views, tf.nn.relu(sets[i]), axis=1), tf.nn.relu(some[i])
+                return i + 1, done.write(
+                    i, part(own, tf.gather(given, index), tf.gather(rows, index))
+                )
 
-            start = tf.TensorArray(tf.float32, tf.size(sets), element_shape=(draws,))
-            _, done = tf.while_loop(lambda i, _: i < tf.size(sets), body, (0, start))
+            count = tf.shape(sets)[0]
+            start = tf.TensorArray(tf.float32, count, element_shape=(width, draws))
+            _, done = tf.while_loop(lambda i, _: i < count, body, (0, start))
             each = tf.cast(done.stack(), tf.float64)
             return tf.math.unsorted_segment_sum(each, sets, tf.shape(views)[1])
 
         shapes = (self.views.width, None, draws), (None, *shape), (None, covariates)
-        specs = [*map(tf.TensorSpec, shapes), *[tf.TensorSpec((None,), tf.int32)] * 2]
+        specs = [*map(tf.TensorSpec, shapes), *[tf.TensorSpec((None, width), tf.int32)] * 2]
         return traced(sums, input_signature=specs)
 
     # Each row apart
@@ -178,7 +195,7 @@ class AmortisedHead(keras.Layer):
     def _trace_per_row(self, kind: str, features: int, covariates: int, gaps: bool) -> Callable:
         def each(views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
             views = tf.repeat(views[:, None], tf.shape(rows)[0], 1)
-            given, rows = tf.transpose(given)[..., None], tf.transpose(rows, (1, 2, 0))[..., None]
+            given, rows = _laid_out(given, rows)
             if kind == "ratio":
                 return tf.transpose(self.call(views, given, rows, gaps), (1, 0, 2))
             laws = self.laws(views, given)
@@ -205,6 +222,10 @@ class AmortisedHead(keras.Layer):
         """The same for the flat rows of one data set."""
         context, x = np.split(rows, [-self.design.rows.span.shape[1]], 1)
         return self.blocks(x, context)
+
+
+def _laid_out(given: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.transpose(given)[..., None], tf.transpose(rows, (1, 2, 0))[..., None]
 
 
 def side_by_side(parts: list[tf.Tensor]) -> tf.Tensor:

@@ -62,7 +62,8 @@ class Refining(Sequential):
         assert self._located
         (found, check), experiment = self._located, self.experiment
         particles = found.draws(particle_count(self.prior.size), self.record.amortised.region, rng)
-        observed = Observed(*[np.zeros(0)] * 4, experiment.observed(slice(None)))
+        none = np.zeros(0)
+        observed = Observed(none, none, none, none, experiment.observed(slice(None)))
         around = fit_mixture(particles, rng).with_tails(0.3, width=3)
         likelihood = Likelihood(observed, around, None, check.effective_observations)
         budget = replace(self.budget, likelihood_share=1.0)

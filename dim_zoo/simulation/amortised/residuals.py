@@ -55,5 +55,5 @@ class Residuals:
         paired = np.sum(seen[:, 1:] & seen[:, :-1], 0)
         apart = np.sum(sums**2 / counts.clip(1), (0, 1)) + np.sum(pairs**2 / paired.clip(1), 0)
         pooled = np.sum(sums.sum(1) ** 2, 0) / max(counts.sum(), 1)
-        freedom = WAVES * np.count_nonzero(counts) + np.count_nonzero(paired), WAVES
+        freedom = np.array([WAVES * np.count_nonzero(counts) + np.count_nonzero(paired), WAVES])
         return cls(np.stack([apart, pooled]), np.maximum(freedom, 1), outliers, int(counts.sum()))

@@ -33,7 +33,7 @@ class RowFormat:
     @classmethod
     def fit(cls, x: np.ndarray, terms: np.ndarray) -> RowFormat:
         """Fit to simulations, whose numbers will be regressed on `terms`."""
-        tallies = [np.unique(column, return_counts=True) for column in np.float32(x.T)]
+        tallies = [np.unique(column, return_counts=True) for column in x.T.astype(np.float32)]
         levels = [
             values[: len(values) * (len(values) <= MAX_LEVELS and counts.min() >= LEVEL_ROWS)]
             for values, counts in tallies
@@ -46,7 +46,7 @@ class RowFormat:
             discrete = repeats_values(numbers[:LATTICE_ROWS]) or ends.max() > LEVEL_ROWS
             columns = Columns.fit(numbers, terms, bool(discrete))
         sources, span = np.repeat(np.arange(len(sizes)), sizes), np.stack([x.min(0), x.max(0)])
-        return cls(numeric, columns, sources, np.hstack(levels), np.float64(span))
+        return cls(numeric, columns, sources, np.hstack(levels), span.astype(np.float64))
 
     @property
     def channels(self) -> int:

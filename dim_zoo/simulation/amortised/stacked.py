@@ -48,7 +48,7 @@ class StackedStudy:
         near = rng.permutation(np.argsort(distances)[:NEAR_ROWS])
         features = head.features(self.reserve.rows[near])
         units = bounded(features[::2], MISFIT_REACH)
-        pool = np.float64(units(features[1::2]))
+        pool = units(features[1::2]).astype(np.float64)
         gap = pool.mean(0) - units(head.features(some)).mean(0)
         spread = spread_with(self.reserve.beta[near[1::2]], pool)
         misfit = check_misfit(gap, pool, max(int(worth), 1), len(pool), 0, spread, rng)

@@ -103,12 +103,12 @@ def start_head(
     covariates = None
     if experiment.context is not None:
         covariates = Covariates.fit(experiment.context.reshape(len(experiment), -1), rng)
-    given = covariates.units(context) if covariates else np.float32(context)
+    given = covariates.units(context) if covariates else context.astype(np.float32)
 
     views = Views(prior)
     unscaled = views(prior.centres(beta), prior.at(beta)[0]).numpy()
     centre, whitening = unscaled.mean(0), views.whitening(unscaled)
-    scaled = np.float32((unscaled - centre) @ whitening).clip(-100, 100)
+    scaled = ((unscaled - centre) @ whitening).astype(np.float32).clip(-100, 100)
     known = terms(scaled.T[..., None], given.T[..., None], views.plain).numpy()[..., 0].T
     form = RowFormat.fit(x, known)
     y = form(x)[:, : len(form.numeric)]
@@ -116,7 +116,11 @@ def start_head(
     scales = np.std(y - known @ slopes.T, 0) + 1e-4
     inputs = views.plain + given.shape[1]
     density = MixtureDensity(
-        inputs, form.channels, form.level_counts, np.float32(slopes), np.float32(scales)
+        inputs,
+        form.channels,
+        form.level_counts,
+        slopes.astype(np.float32),
+        scales.astype(np.float32),
     )
     weights = density.initial_weights(rng)
     weights["linear"][-1, 0] = special.logit(min(worked.mean(), 1 - 1e-5))

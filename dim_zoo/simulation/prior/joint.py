@@ -12,6 +12,7 @@ import tensorflow as tf
 from dim_zoo.data.checks import as_finite
 from dim_zoo.inference.tracing import traced
 from dim_zoo.simulation.prior.discrete import DiscretePart
+from dim_zoo.simulation.prior.law import Evaluated
 from dim_zoo.simulation.prior.part import TRIAL_DRAWS, Part
 from dim_zoo.simulation.prior.reading import named_laws, parents_first, read_part, restored
 
@@ -44,10 +45,10 @@ class Prior:
                 f"{self.size}. Let the simulator draw those that belong to one observation."
             )
         names = {name for name, part in self.parts.items() if isinstance(part, DiscretePart)}
-        self.discrete = self._numbers_of(names)
+        self.discrete = self.numbers_of(names)
         for name, part in reversed(self._parents_first.items()):
             names |= set(part.parents if name in names else ())
-        self.stepped = self._numbers_of(names)
+        self.stepped = self.numbers_of(names)
         signature = [tf.TensorSpec((None, self.size), tf.float64)]
         self._evaluate = traced(self.evaluate, input_signature=signature)
         self._centred = traced(self.centred, input_signature=signature)
@@ -79,12 +80,16 @@ class Prior:
 
     def evaluate(self, beta: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
         """The values at β, their log density, and the log Jacobian that makes it a density of β."""
+        values, densities, jacobians = zip(*self.evaluate_parts(beta).values(), strict=True)
+        return list(values), tf.add_n(densities), tf.add_n(jacobians)
+
+    def evaluate_parts(self, beta: tf.Tensor) -> dict[str, Evaluated]:
+        """The same for each parameter apart."""
         pieces = self._pieces(beta)
-        done: dict[str, Any] = {}
+        done: dict[str, Evaluated] = {}
         for name, part in self._parents_first.items():
             done[name] = part.evaluate(pieces[name], [done[parent][0] for parent in part.parents])
-        values, densities, jacobians = zip(*(done[name] for name in self.parts), strict=True)
-        return list(values), tf.add_n(densities), tf.add_n(jacobians)
+        return {name: done[name] for name in self.parts}
 
     def centred(self, beta: tf.Tensor) -> tf.Tensor:
         """β, with each discrete number moved to the centre of its cell."""
@@ -191,7 +196,8 @@ class Prior:
         sizes = [part.size for part in self.parts.values()]
         return dict(zip(self.parts, tf.split(beta, sizes, axis=1)))
 
-    def _numbers_of(self, names: Collection[str]) -> np.ndarray:
+    def numbers_of(self, names: Collection[str]) -> np.ndarray:
+        """Which numbers of β belong to these parameters."""
         return np.repeat([k in names for k in self.parts], [p.size for p in self.parts.values()])
 
 

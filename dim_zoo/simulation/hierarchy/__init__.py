@@ -1,0 +1,1 @@
+"""Groups whose parameters come from one population, on top of an amortised head."""
