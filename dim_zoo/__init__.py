@@ -23,6 +23,7 @@ _HOMES = {
     "LotkaVolterra": "models.lotka_volterra",
     "SIR": "models.sir",
     "DriftDiffusion": "models.drift_diffusion",
+    "GAndK": "models.g_and_k",
     "HierarchicalModel": "models.hierarchical",
     "DeepImplicitVAE": "models.vae",
     "ImplicitPriorGAN": "models.gan",

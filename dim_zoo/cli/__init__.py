@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # the only way to silence its notice
     os.environ.setdefault("MPLBACKEND", "Agg")
     try:
-        return {"list": _list, "fit": _fit, "sample": _sample}[args.command](args)
+        commands = {"list": _list, "fit": _fit, "posteriors": _posteriors, "sample": _sample}
+        return commands[args.command](args)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -61,6 +62,23 @@ def _fit(args: Namespace) -> int:
         print(f"dim-zoo: {job.model.misfit.message}", file=sys.stderr)
         return MISFIT
     return 0
+
+
+def _posteriors(args: Namespace) -> int:
+    if args.output and args.output.resolve() == args.file.resolve():
+        raise ValueError(f"The table would replace the data, {args.file}. Choose another --output.")
+    with (
+        outputs.new_file(args.output, "--output", [".csv"], args.overwrite) as table,
+        outputs.new_file(args.plot, "--plot", outputs.PICTURES, args.overwrite) as picture,
+    ):
+        from dim_zoo.cli import results, studies
+
+        draws = studies.posteriors(args)
+        if picture:
+            results.save_figure(dz.diagnostics.plot_forest(draws), picture)
+        summary = dz.diagnostics.group_summary(draws)
+        results.write_table(summary.reset_index(allow_duplicates=True), table or sys.stdout)
+    return MISFIT if studies.report(draws.checks) else 0
 
 
 def _sample(args: Namespace) -> int:

@@ -16,7 +16,7 @@ _MODELLING = ("process_noise", "vary", "same_start")
 
 
 def parser() -> argparse.ArgumentParser:
-    """The arguments of all three commands."""
+    """The arguments of all the commands."""
     top = argparse.ArgumentParser(
         prog="dim-zoo",
         description="Implicit models and likelihood-free variational inference.",
@@ -24,7 +24,9 @@ def parser() -> argparse.ArgumentParser:
         "not fit the data.",
     )
     top.add_argument("--version", action="version", version=f"dim-zoo {dz.__version__}")
-    commands = top.add_subparsers(dest="command", required=True, metavar="{list,fit,sample}")
+    commands = top.add_subparsers(
+        dest="command", required=True, metavar="{list,fit,posteriors,sample}"
+    )
 
     listing = commands.add_parser("list", help="list the pretrained models, or show one's card")
     listing.add_argument("name", nargs="?", help="the model whose card to show")
@@ -49,7 +51,42 @@ def parser() -> argparse.ArgumentParser:
     add("--draws", type=_count, default=2000, metavar="N", help="draws to save (2000)")
     add("--seed", type=int, help="fixes every result (0)")
     add("-q", "--quiet", action="store_true", help="show no progress")
-    add = fit.add_argument_group("reading the file (needed only if a message asks)").add_argument
+    _add_reading(fit)
+
+    study = commands.add_parser(
+        "posteriors",
+        help="write a table of posteriors, for each data set of a file",
+        description="Give each group of a CSV or Excel file its posterior from a pretrained "
+        "simulator, with no simulation.",
+    )
+    add = study.add_argument
+    add("model", help="a pretrained simulator, by name or as a .keras file")
+    add("file", type=Path, help="CSV or .xlsx, with a row for each observation")
+    add("--group", metavar="HEADING", help="the column of groups (group, participant, subject, id)")
+    add("--context", action="append", metavar="HEADING", help="a column of covariates")
+    _add_outputs(study, 2000, "draws for each data set")
+    _add_reading(study)
+
+    sample = commands.add_parser("sample", help="write posterior draws or samples as CSV")
+    add = sample.add_argument
+    add("model", help="a pretrained model or a .keras file")
+    _add_outputs(sample, 1000, "how many")
+    return top
+
+
+def _add_outputs(command: argparse.ArgumentParser, draws: int, what: str) -> None:
+    add = command.add_argument
+    add("-n", "--draws", type=_count, default=draws, metavar="N", help=f"{what} ({draws})")
+    add("-o", "--output", type=Path, help="a .csv file (standard output)")
+    add("--plot", type=Path, help="also draw them in this .png, .pdf or .svg file")
+    add("--overwrite", action="store_true", help="replace those files if they exist")
+    add("--seed", type=int, default=0, help="fixes the draws (0)")
+
+
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group(
+        "reading the file (needed only if a message asks)"
+    ).add_argument
     add("--column", action="append", metavar="ROLE=HEADING", help="such as prey=rabbits")
     add("--ignore", action="append", metavar="HEADING", help="a column to leave out")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or ,")
@@ -59,16 +96,6 @@ def parser() -> argparse.ArgumentParser:
     add("--separator", type=_separator, metavar="MARK", help=", ; | tab or space")
     add("--encoding", metavar="NAME", help="if it is neither Unicode nor cp1252")
     add("--sheet", metavar="NAME", help="the workbook's sheet")
-
-    sample = commands.add_parser("sample", help="write posterior draws or samples as CSV")
-    add = sample.add_argument
-    add("model", help="a pretrained model or a .keras file")
-    add("-n", "--draws", type=_count, default=1000, metavar="N", help="how many (1000)")
-    add("-o", "--output", type=Path, help="a .csv file (standard output)")
-    add("--plot", type=Path, help="also draw them in this .png, .pdf or .svg file")
-    add("--overwrite", action="store_true", help="replace those files if they exist")
-    add("--seed", type=int, default=0, help="fixes the draws (0)")
-    return top
 
 
 def _count(text: str) -> int:

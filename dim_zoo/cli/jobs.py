@@ -12,6 +12,7 @@ import numpy as np
 
 import dim_zoo as dz
 from dim_zoo.cli.arguments import FILE_OPTIONS, READING, refuse
+from dim_zoo.data.cells import heading
 from dim_zoo.data.files import naming, read_text
 from dim_zoo.data.labels import are_classes
 from dim_zoo.data.series import SeriesTable, read_series
@@ -103,13 +104,19 @@ def _saved_model_job(args: Namespace) -> Job:
 def _table_job(model: Any, args: Namespace) -> Job:
     """Rows of numbers, with labels or targets if the model predicts them."""
     refuse(args, ["day_first"], "for a table of numbers")
+    if isinstance(model, dz.HierarchicalModel):
+        raise ValueError(
+            f"{args.model} is a hierarchy, whose population is code. Fit it in Python."
+        )
+    if isinstance(model, dz.SimulatorModel):
+        return Job(model, (by_roles(model, read_table(args.file, **file_options(args))[0], args),))
     columns, label, kind = _columns(args), None, "auto"
     if isinstance(model, dz.BayesianGAN):
         label, kind = columns.pop("label", "label"), _label_kind(model)
     if columns:
         family = type(model).__name__
         raise ValueError(f"--column {next(iter(columns))}=... has no meaning for a {family}.")
-    x, y = read_table(args.file, label, label_kind=kind, **_file_options(args))
+    x, y = read_table(args.file, label, label_kind=kind, **file_options(args))
     print(f"Read {len(x):,} rows of {x.shape[1]} columns: {', '.join(x)[:200]}", flush=True)
     if y is None:
         return Job(model, (x,))
@@ -134,7 +141,12 @@ def _label_kind(model: Any) -> str:
 
 
 def _series_job(model: Any, args: Namespace) -> Job:
-    """The file's series on the model's own times, masked where it has none."""
+    table = on_models_times(model, args)
+    return Job(model, (table.x,), {"mask": table.mask}, labels=_labels(model, table, args))
+
+
+def on_models_times(model: Any, args: Namespace) -> SeriesTable:
+    """The file's series on the model's own times, with NaN where it has none."""
     table, design = _read_series(args, model.measured), model.times
     for shift in (0, table.times[0] - design[0]):
         gaps = np.abs(table.times[:, None] - shift - design)
@@ -150,8 +162,35 @@ def _series_job(model: Any, args: Namespace) -> Job:
         print(f"The file's time {table.times[0]:g} is taken as the model's time {design[0]:g}.")
     x = np.full((len(table.x), len(design), len(model.measured)), np.nan)
     x[:, gaps.argmin(1)] = table.x
-    table = dataclasses.replace(table, times=design + shift, x=x)
-    return Job(model, (x,), {"mask": table.mask}, labels=_labels(model, table, args))
+    return dataclasses.replace(table, times=design + shift, x=x)
+
+
+def by_roles(model: Any, frame: Any, args: Namespace) -> Any:
+    """The columns that a simulator model reads, in its order if it knows them by name."""
+    roles, given = getattr(model, "columns", {}), _columns(args)
+    if unknown := [role for role in given if role not in roles]:
+        raise ValueError(f"--column {unknown[0]}=... has no meaning for a {type(model).__name__}.")
+    wanted = [[given[role]] if role in given else known for role, known in roles.items()]
+    found = [[name for name in frame if heading(name) in map(heading, known)] for known in wanted]
+    if not roles or not (given or any(found)):
+        return frame
+    for role, names in zip(roles, found):
+        if len(names) != 1:
+            raise ValueError(
+                f"{args.file} must have one column for the {role}, but it has "
+                f"{str(list(frame))[:120]}. Pass --column {role}=HEADING."
+            )
+    if unused := [name for name in frame if [name] not in found]:
+        print(f"Columns that are not used: {', '.join(unused)[:200]}.", flush=True)
+    return frame[[name for (name,) in found]].set_axis(list(roles), axis=1)
+
+
+def find_column(frame: Any, title: str, args: Namespace) -> str:
+    """The column that `title` names, whatever its case and punctuation."""
+    for name in frame:
+        if heading(name) == heading(title):
+            return name
+    raise ValueError(f"{args.file} has no column {title!r}, only {str(list(frame))[:120]}.")
 
 
 def _labels(model: Any, table: SeriesTable, args: Namespace) -> dict[str, Any]:
@@ -171,12 +210,12 @@ def _columns(args: Namespace) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in args.column or ())
 
 
-def _file_options(args: Namespace) -> dict[str, Any]:
+def file_options(args: Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in FILE_OPTIONS if getattr(args, name) is not None}
 
 
 def _read_series(args: Namespace, variables: Sequence[str]) -> SeriesTable:
-    table = read_series(args.file, variables, _columns(args), **_file_options(args))
+    table = read_series(args.file, variables, _columns(args), **file_options(args))
     origin = ", each counted from its own first row" if table.realigned else ""
     print(
         f"Read {len(table.x):,} series at {len(table.times)} times from {table.times[0]:g} to "

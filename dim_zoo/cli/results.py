@@ -26,9 +26,10 @@ def save(job: Job, folder: Path, n: int) -> str:
         draws = draw(model, n, seed=0)
         write_csv(draws, folder / outputs.DRAWS)
         save_figure(dz.diagnostics.plot_pairs(draws, job.truth), folder / outputs.POSTERIOR)
-        x, mask = job.data[0], job.options.get("mask")
-        bands = dz.diagnostics.plot_trajectories(model, x, mask, **job.labels)
-        save_figure(bands, folder / outputs.TRAJECTORIES)
+        if hasattr(model, "times"):
+            x, mask = job.data[0], job.options.get("mask")
+            bands = dz.diagnostics.plot_trajectories(model, x, mask, **job.labels)
+            save_figure(bands, folder / outputs.TRAJECTORIES)
         return f"\n{summary}\n"
     if _generates(model):
         samples = draw(model, n, seed=0)
@@ -67,15 +68,18 @@ def save_figure(figure: Any, path: Path) -> None:
 
 
 def write_csv(draws: Mapping[str, Any], target: Path | TextIO) -> None:
-    """A row to each draw. Text that a spreadsheet would run as a formula gains an apostrophe."""
+    """A row to each draw."""
+    is_text = next(iter(draws.values())).dtype.kind == "U"
+    write_table(pd.DataFrame(draws) if is_text else dz.diagnostics.draws_table(draws), target)
+
+
+def write_table(table: pd.DataFrame, target: Path | TextIO) -> None:
+    """As CSV. Text that a spreadsheet would run as a formula gains an apostrophe."""
 
     def as_text(cell: str) -> str:
         return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
 
-    if next(iter(draws.values())).dtype.kind == "U":
-        table = pd.DataFrame(draws).map(as_text)
-    else:
-        table = dz.diagnostics.draws_table(draws)
+    table = table.apply(lambda cells: cells.map(as_text) if cells.dtype.kind == "O" else cells)
     if isinstance(target, io.TextIOWrapper):  # on Windows it would be cp1252, and add line ends
         target.reconfigure(encoding="utf-8", newline="")
     table.rename(columns=as_text).to_csv(target, index=False, float_format="%.9g")

@@ -18,7 +18,7 @@ from dim_zoo.data.files import FileOptions, Row, naming
 
 def read_table(
     path: str | os.PathLike[str],
-    label: str | None = None,
+    label: str | tuple[str, ...] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     label_kind: str = "auto",
@@ -27,6 +27,7 @@ def read_table(
     """Every column that has a heading, as numbers, and apart from them the column `label`.
 
     Args:
+        label: a heading, or those that a column of groups may have.
         label_kind: "numbers", "text", or "auto" for numbers if every label is one.
         decimal, encoding, options: the fields of `FileOptions`.
     """
@@ -119,12 +120,17 @@ def _refuse_gap(name: str, gaps: np.ndarray, lines: np.ndarray) -> None:
         )
 
 
-def _find_label(cells: dict[str, list[str]], label: str, line: int) -> str:
-    matches = [name for name in cells if heading(name) == heading(label)]
+def _find_label(cells: dict[str, list[str]], label: str | tuple[str, ...], line: int) -> str:
+    known, option = (
+        ([label], "--column label=HEADING")
+        if isinstance(label, str)
+        else (label, "--group HEADING")
+    )
+    matches = [name for name in cells if heading(name) in map(heading, known)]
     if len(matches) != 1 or len(cells) < 2:
         raise ValueError(
-            f"there must be features and one column named {label}, but line {line} has "
-            f"{str(list(cells))[:120]}. Pass --column label=HEADING."
+            f"there must be features and one column named {' or '.join(known)}, but line {line} "
+            f"has {str(list(cells))[:120]}. Pass {option}."
         )
     return matches[0]
 

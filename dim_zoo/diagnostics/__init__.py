@@ -4,6 +4,7 @@ from dim_zoo.diagnostics.calibration import Calibration, simulation_based_calibr
 from dim_zoo.diagnostics.comparison import compare
 from dim_zoo.diagnostics.draws import draws_table, summary, to_arviz
 from dim_zoo.diagnostics.generative import plot_interpolations, plot_reconstructions, plot_samples
+from dim_zoo.diagnostics.groups import group_summary
 from dim_zoo.diagnostics.plots.calibration import (
     plot_coverage,
     plot_ranks,
@@ -11,6 +12,7 @@ from dim_zoo.diagnostics.plots.calibration import (
     plot_tarp,
 )
 from dim_zoo.diagnostics.plots.criticism import plot_comparison, plot_misfit, plot_predictive
+from dim_zoo.diagnostics.plots.forest import plot_forest
 from dim_zoo.diagnostics.plots.images import plot_images
 from dim_zoo.diagnostics.plots.pairs import plot_pairs
 from dim_zoo.diagnostics.plots.trajectories import plot_trajectories
@@ -26,8 +28,10 @@ __all__ = [
     "c2st",
     "compare",
     "draws_table",
+    "group_summary",
     "plot_comparison",
     "plot_coverage",
+    "plot_forest",
     "plot_images",
     "plot_interpolations",
     "plot_misfit",

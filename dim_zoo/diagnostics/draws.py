@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,14 +26,23 @@ class Summary(pd.DataFrame):
 
 def draws_table(draws: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     """`{name: [n, ...]}` as n rows, with a column such as `weights[2]` for each number."""
-    columns = {}
+    return pd.DataFrame(dict(labelled(draws, leading=1)))
+
+
+def labelled(draws: Mapping[str, Any] | pd.DataFrame, leading: int) -> Iterator[tuple[str, Any]]:
+    """Each number of each parameter with its label, as an array of the `leading` axes."""
     for name, values in draws.items():
         values = np.asarray(values)
-        values = values if values.dtype.kind == "i" else values.astype(np.float64)
-        for index in np.ndindex(values.shape[1:]):
-            label = f"{name}[{','.join(map(str, index))}]" if index else name
-            columns[label] = values[(slice(None), *index)]
-    return pd.DataFrame(columns)
+        values = values if values.dtype.kind == "i" else values.astype(np.float64, copy=False)
+        for index in np.ndindex(values.shape[leading:]):
+            yield f"{name}[{','.join(map(str, index))}]" if index else name, values[..., *index]
+
+
+def interval_tails(level: float) -> list[float]:
+    """The lower end, the middle and the upper end of a central interval, as probabilities."""
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, such as 0.9, but it is {level!r}.")
+    return [(1 - level) / 2, 0.5, (1 + level) / 2]
 
 
 def point_row(point: Mapping[str, Any], columns: pd.Index) -> pd.Series:
@@ -56,13 +65,12 @@ def summary(
     The mode is that of the joint density, and the rest come from `n` draws.
     `vs_prior` is the interval's length over the prior's: near 1, the data said little. With
     `truth`, `z` is the mean's distance from it in standard deviations. The likeliest values of a
-    discrete parameter are listed below the table.
+    discrete parameter are listed below the table. Of a hierarchy it shows the population, with no
+    mode; see also `group_summary`.
     """
-    if not 0 < level < 1:
-        raise ValueError(f"`level` must lie between 0 and 1, such as 0.9, but it is {level!r}.")
+    tails, hierarchy = interval_tails(level), hasattr(model, "sample_groups")
     draws = draws_table(model.sample_posterior(n, seed=seed))
     discrete = draws.columns[model.prior.discrete_columns()]
-    tails = [(1 - level) / 2, 0.5, (1 + level) / 2]
     quantiles, prior = (
         np.where(
             draws.columns.isin(discrete),
@@ -75,7 +83,7 @@ def summary(
         {
             "mean": draws.mean(),
             "sd": draws.std(),
-            "mode": point_row(model.posterior_mode(), draws.columns),
+            **({} if hierarchy else {"mode": point_row(model.posterior_mode(), draws.columns)}),
             **{f"{100 * tail:g}%": values for tail, values in zip(tails, quantiles)},
             "vs_prior": pd.Series(np.ptp(quantiles, axis=0), draws.columns) / np.ptp(prior, axis=0),
         }
@@ -83,7 +91,8 @@ def summary(
     if truth:
         table["truth"] = point_row(truth, draws.columns)
         table["z"] = (table["mean"] - table["truth"]) / table["sd"]
-    table.attrs["notes"] = [_likeliest(draws[name]) for name in discrete] + _notes(model)
+    notes = _study_notes(model) if hierarchy else _notes(model)
+    table.attrs["notes"] = [_likeliest(draws[name]) for name in discrete] + notes
     return table
 
 
@@ -99,7 +108,7 @@ def to_arviz(
     """The posterior and prior for ArviZ, each as one chain of `n` independent draws.
 
     With `x` it holds the observed data too, and with `replicates` a simulated copy of them for
-    each of that many of the first draws.
+    each of that many of the first draws. A hierarchy's posterior has a dimension `group`.
     """
     import arviz  # slow to import, and needed nowhere else
 
@@ -113,8 +122,14 @@ def to_arviz(
             first = {name: values[:replicates] for name, values in posterior.items()}
             groups["posterior_predictive"] = {"x": replicate(model, first, len(x), context, seed)}
     groups = {g: {k: v[None] for k, v in draws.items()} for g, draws in groups.items()} | observed
-    before_version_one = arviz.__version__.startswith("0.")
-    return arviz.from_dict(**groups) if before_version_one else arviz.from_dict(groups)
+    named = {}
+    if hasattr(model, "sample_groups"):
+        own = {k: v for k, v in model.sample_groups(n, seed=seed).items() if k not in posterior}
+        groups["posterior"] |= {name: v.swapaxes(0, 1)[None] for name, v in own.items()}
+        named = {"coords": {"group": model.labels}, "dims": {name: ["group"] for name in own}}
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, **named)
+    return arviz.from_dict(groups, **named)
 
 
 def _formatted(row: pd.Series) -> pd.Series:
@@ -132,6 +147,15 @@ def _likeliest(values: pd.Series) -> str:
     shares = values.value_counts(normalize=True)
     shown = ", ".join(f"{value:.10g} ({share:.3g})" for value, share in shares.iloc[:6].items())
     return f"{values.name} is {shown}{' or another' * (len(shares) > 6)}."
+
+
+def _study_notes(model: Any) -> list[str]:
+    checks = model.checks
+    return [
+        f"{len(checks):,} groups, with {checks.observations.sum():,} observations in all; "
+        f"{checks.flagged.sum():,} are flagged in `checks`.",
+        f"The draws are worth at least {model.effective_draws:,.0f} independent ones.",
+    ]
 
 
 def _notes(model: Any) -> list[str]:

@@ -671,6 +671,6 @@ class SimulatorModel(ImplicitModel):
     def from_config(cls, config: dict[str, Any]) -> Any:
         # A file never chooses a folder to read or write, nor starts processes.
         config = {key: value for key, value in config.items() if key not in ("cache", "n_jobs")}
-        if isinstance(config["prior"], list):
+        if isinstance(config.get("prior"), list):
             config["prior"] = Prior.from_description(config["prior"])
         return super().from_config(config)

@@ -19,7 +19,7 @@ from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian
 
 POINTS, NEIGHBOURS = 64, 8
-"""The error is measured at so many β. Elsewhere it is halfway from the nearest few to the mean."""
+"""The error is measured at so many β. Elsewhere it is that of the nearest few, or the median."""
 PILOT_ROWS = 1024
 FAINT = 0.01
 """Curvature is not judged where one observation has under this share of the prior's precision."""
@@ -72,7 +72,8 @@ class ErrorMap:
         return np.argsort(np.linalg.norm(white[:, 1:] - white[:, :1], axis=0))[:NEIGHBOURS]
 
     def at(self, beta: np.ndarray) -> Error:
-        mean = (self.measures[self.nearest(beta)].mean(0) + self.measures.mean(0)) / 2
+        mean = np.maximum(self.measures[self.nearest(beta)].mean(0), np.median(self.measures, 0))
+        mean[-1] = max(mean[-1], self.measures[:, -1].mean())  # most points saw no outlier
         bias, dispersion, *misfit, outliers = mean.clip([0, 1, 0, 0, 2 * EXTREME])
         return Error(bias + self.noise, dispersion, np.array(misfit) + self.noise, outliers)
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.simulation.amortised.blocks import Blocks
 from dim_zoo.simulation.amortised.covariates import Covariates
-from dim_zoo.simulation.amortised.density import Laws, MixtureDensity
+from dim_zoo.simulation.amortised.density import VARYING_COLUMNS, Laws, MixtureDensity
 from dim_zoo.simulation.amortised.rows import RowFormat
 from dim_zoo.simulation.heads.stack import MAX_PRODUCTS
 from dim_zoo.simulation.heads.views import Views
@@ -180,7 +180,8 @@ class AmortisedHead(keras.Layer):
     def _for_rows(self, kind: str, blocks: Blocks, beta: np.ndarray) -> np.ndarray:
         size, (features, length) = self.density.size, blocks.rows.shape[1:]
         function = self._per_row(kind, features, blocks.given.shape[1], blocks.gaps and size > 1)
-        pairs = max(WORKING_VALUES // (self.density.components * (size**2 + features) * length), 1)
+        square = size**2 * (size <= VARYING_COLUMNS or blocks.gaps)
+        pairs = max(WORKING_VALUES // (self.density.components * (square + features) * length), 1)
         step, views = max(pairs // len(beta), 1), self.read(beta)[0].numpy()
 
         def part(some: slice) -> np.ndarray:

@@ -47,6 +47,39 @@ class Amortised:
             _HEADS[self].trainable = False
         return _HEADS[self]
 
+    def moved(self, beta: tuple, values: tuple, x: tuple) -> Amortised:
+        """This head in other units, each given as (shift, factor).
+
+        It is for a simulator of continuous numbers of either sign, whose parameters have no two
+        bounds, and whose law is the same in any units.
+        """
+        shift, factor = map(np.array, beta)
+        rows, errors, views = self.design.rows, self.errors, np.hstack([beta, values])
+        assert rows.columns is not None
+
+        def mixture(old: Mixture) -> Mixture:
+            return Mixture(old.weights, shift + factor * old.means, factor[:, None] * old.roots)
+
+        units = rows.columns.units
+        units = replace(units, centre=x[0] + x[1] * units.centre, spread=x[1] * units.spread)
+        rows = replace(
+            rows, columns=replace(rows.columns, units=units), span=x[0] + x[1] * rows.span
+        )
+        centre, whitening = (
+            views[0] + views[1] * self.design.centre,
+            self.design.whitening / views[1, :, None],
+        )
+        return replace(
+            self,
+            design=replace(self.design, rows=rows, centre=centre, whitening=whitening),
+            region=mixture(self.region),
+            reach=shift + factor * self.reach,
+            tails=shift + factor * self.tails,
+            errors=replace(
+                errors, frame=mixture(errors.frame), points=shift + factor * errors.points
+            ),
+        )
+
 
 class Study:
     """Data sets before an amortised head.

@@ -54,7 +54,7 @@ class Schedule:
         calls, points = -(-steps // STEPS_PER_CALL), STEPS_PER_CALL * POINTS
         left = (cap or UNLIMITED) - FIRST_ROWS
         rows = int(left * (1 - TEST_SHARE))
-        repeats = int(np.clip(min(32 // columns, PASSES * rows // (4 * calls * points)), 1, 8))
+        repeats = int(np.clip(min(32 // columns, rows // (calls * points)), 1, 8))
         fresh = min(calls, rows // (points * repeats))
         spent = fresh * points * repeats
         test_rows = min(max(int(TEST_SHARE * spent), 2**15), left - spent)

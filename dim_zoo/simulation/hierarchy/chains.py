@@ -12,7 +12,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 from numpy.random import Generator
 
 from dim_zoo.inference.tracing import traced
@@ -91,10 +90,7 @@ class Chains:
             frame = fit_gaussian(last)
             self.centre, self.root = frame.means[0], frame.roots[0]
             if kept:
-                sizes = tfp.mcmc.effective_sample_size(
-                    np.array(trace), filter_beyond_positive_pairs=True
-                ).numpy()
-                effective = float(CHAINS / np.mean(1 / np.nan_to_num(sizes, nan=1), 0).max())
+                effective = _effective_draws(np.array(trace))
                 drift = np.max(np.abs(first.mean(0) - last.mean(0)) / (last.std(0) + 1e-300))
                 if converged := bool(effective >= EFFECTIVE_DRAWS and drift < DRIFT):
                     break
@@ -173,3 +169,11 @@ class Chains:
 def _finite(log_density: tf.Tensor) -> np.ndarray:
     values = log_density.numpy()
     return np.where(np.isfinite(values), values, -np.inf)
+
+
+def _effective_draws(trace: np.ndarray) -> float:
+    """The least in `[iterations, chains, ·]`, whose chains differ by the head's error."""
+    import arviz  # slow to import
+
+    centred = (trace - trace.mean(0)).T
+    return float(np.nan_to_num([arviz.ess(chains, method="mean") for chains in centred]).min())
