@@ -82,24 +82,22 @@ class HierarchicalModel(ImplicitModel):
         *,
         seed: int = 0,
         name: str | None = None,
+        _saved: bool = False,
     ) -> None:
         super().__init__(seed=seed, name=name)
-        if not isinstance(base, SimulatorModel | Shell) or not (
-            isinstance(base, Shell) or base.record.value.amortised
-        ):
+        if not (isinstance(base, SimulatorModel) and (base.record.value.amortised or _saved)):
             raise ValueError(
                 "`base` must be a SimulatorModel with an amortised likelihood. Load a checkpoint, "
                 "or call `pretrain()` on a model with a simulator, at most 128 numbers in a row, "
                 "no embedding, and no cap under 50,000."
             )
-        model = base.model if isinstance(base, Shell) else base
-        self._base = lambda: model  # as an attribute, Keras would train and save it
+        self._base = lambda: base  # as an attribute, Keras would train and save it
         self.prior, self.has_population = Prior(prior), population is not None
-        self.record = Record(Kept(model.record.value.amortised), (*CLASSES, Kept, Check, Sample))
+        self.record = Record(Kept(base.record.value.amortised), (*CLASSES, Kept, Check, Sample))
         self._population: Population | None = None
         self._joint: Joint | None = None
         self._no_head = keras.Layer(name="no_head")
-        if not isinstance(base, Shell):
+        if not _saved:
             self.attach(population or _no_laws)
 
     def attach(self, population: Callable) -> None:
@@ -293,22 +291,12 @@ class HierarchicalModel(ImplicitModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        config = dict(config)
-        base = Shell(keras.saving.deserialize_keras_object(config.pop("base")))
-        prior, has_population = (
-            Prior.from_description(config["prior"]),
-            config.pop("has_population"),
-        )
-        model = super().from_config(config | {"prior": prior, "base": base})
+        # The base comes with its settings alone. Its head is in this model's own record.
+        config = config | {"prior": Prior.from_description(config["prior"]), "_saved": True}
+        has_population = config.pop("has_population")
+        model = super().from_config(config)
         model.has_population = has_population
         return model
-
-
-@dataclass
-class Shell:
-    """A base model from a file, with its settings alone. Its head comes with the weights."""
-
-    model: SimulatorModel
 
 
 def _no_laws(params: Params) -> dict[str, Any]:
