@@ -104,6 +104,9 @@ def test_rows_with_unknown_covariates_are_left_out(model):
     with pytest.warns(dz.BeyondTrainingWarning, match="30 rows have covariates unlike"):
         draws = model.sample_posterior(2000, x=x, context=dose + 50 * (np.arange(40) >= 10))
     assert_exact(draws, dose[:10], x[:10])
+    with pytest.warns(dz.BeyondTrainingWarning, match="For 1: 40 rows"):
+        draws = model.sample_posteriors(2000, [x, x], context=[dose, dose + 50])
+    assert_close(draws["slope"][1], 0, 1, 0.1, (0.9, 1.1))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,7 @@ def test_rows_with_unknown_covariates_are_left_out(model):
         ([np.ones((2, 3))], {}, "covariates"),
         ([np.ones((2, 3))], {"context": [[1, 1]] * 2}, "an entry for each of the 1 data sets"),
         ([np.ones((2, 3))], {"context": [[99, 99]]}, "like those given to `pretrain`"),
+        ([pd.DataFrame({"a": [1]}), pd.DataFrame({"b": [1]})], {}, "the same columns"),
         (pd.DataFrame({"who": [1]}), {}, "no column 'group'"),
         (pd.DataFrame({"group": [1, None]}), {}, "row 1 has none"),
     ],

@@ -104,11 +104,12 @@ def test_a_custom_embedding_is_trained_and_saved(tmp_path):
 
 
 @pytest.mark.parametrize("n", [1, 200])
-def test_a_pretrained_head_needs_less_training(tmp_path, n):
-    model = normal_model()
+def test_a_pretrained_stack_needs_less_training(tmp_path, n):
+    model = normal_model(simulations=40_000)  # too few for an amortised likelihood
     model.pretrain(steps=1500, verbose=0)
     model.save(tmp_path / "model.keras", include_optimizer=False)
     model = dz.load(tmp_path / "model.keras", simulator=normal)
+    model.simulations, before = None, int(model.step.numpy())
     model.fit(X[:n], verbose=0)
     assert_close(model.sample_posterior(4000)["mean"], *normal_posterior(X[:n]))
-    assert int(model.step.numpy()) - 1500 <= (1000 if n == 1 else 0)
+    assert int(model.step.numpy()) - before <= (1000 if n == 1 else 0)

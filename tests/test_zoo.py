@@ -22,6 +22,9 @@ from pretrained.publish import pinned_output
 
 NAMES = [
     "bayesian_gan_digits",
+    "collapsing_diffusion",
+    "drift_diffusion",
+    "g_and_k",
     "gan_fashion_mnist",
     "gan_gaussians",
     "lotka_volterra",

@@ -54,7 +54,7 @@ class Groups:
                     f"`{name}` must have an entry for each of the {len(labels):,} data sets, but "
                     f"it has {len(given):,}."
                 )
-        parts = []
+        parts, datasets = [], _in_one_order(datasets, mask)
         for i, label in enumerate(labels):
             own, seen = (None if given is None else given[i] for given in (context, mask))
             try:
@@ -81,6 +81,21 @@ class Groups:
     def __iter__(self) -> Iterator[np.ndarray]:
         """Each data set as flat rows."""
         return iter(np.split(flat_rows(self.x, self.context), np.cumsum(self.sizes)[:-1]))
+
+
+def _in_one_order(datasets: Any, mask: Any) -> Any:
+    """DataFrames with the same headings, in the order of the first one's."""
+    frames = [x for x in datasets if isinstance(x, pd.DataFrame)]
+    if all(x.columns.equals(frames[0].columns) for x in frames):
+        return datasets
+    first = frames[0].columns
+    if mask is not None or any(sorted(map(str, x)) != sorted(map(str, first)) for x in frames):
+        other = next(x.columns for x in frames if not x.columns.equals(first))
+        raise ValueError(
+            f"All data sets must have the same columns, but one has {list(first)} and another "
+            f"{list(other)}. Rename, reorder or drop columns."
+        )
+    return [x[first] if isinstance(x, pd.DataFrame) else x for x in datasets]
 
 
 def _one(read: Reader, x: Any, context: Any, mask: Any) -> list[np.ndarray]:

@@ -31,7 +31,8 @@ from dim_zoo.simulation.record import CLASSES, Record
 from dim_zoo.simulation.threads import one_blas_thread
 
 MAX_GROUPS = 100_000
-STEPS, BATCH_SIZE = 200, 32
+EPOCHS, STEPS, BATCH_SIZE = 4, 40, 32
+"""By default an epoch has at least this many steps, and all together see every group."""
 OUTSIDE = 0.05
 """A fit warns if more than this share of the population lies outside the trained range."""
 
@@ -152,6 +153,10 @@ class HierarchicalModel(ImplicitModel):
         study = Study(self.record.value.amortised, self.ratio_head, groups)
         self._joint = Joint(self._population, study, generator(self.seed, "groups"))
         self._labels = lambda: groups.labels
+        if "epochs" not in options:
+            options.setdefault(
+                "steps_per_epoch", max(STEPS, len(groups.sizes) // BATCH_SIZE // EPOCHS + 1)
+            )
         return super().fit(np.arange(len(groups.sizes), dtype=np.int32), **options)
 
     def adapt(self, x: Any, y: Any) -> None:
@@ -167,7 +172,7 @@ class HierarchicalModel(ImplicitModel):
         return (x,)
 
     def default_plan(self, observations: int) -> tuple[int, int]:
-        return max(STEPS // -(-observations // BATCH_SIZE), 1), BATCH_SIZE
+        return EPOCHS, BATCH_SIZE
 
     def default_optimizer(self) -> keras.Optimizer:
         return keras.optimizers.Adam(0.02)

@@ -42,7 +42,7 @@ from dim_zoo.simulation.amortised.checks import Draws
 from dim_zoo.simulation.amortised.head import AmortisedHead
 from dim_zoo.simulation.amortised.refining import Refining
 from dim_zoo.simulation.answer import Answer
-from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
+from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, TRIAL_ROWS, Budget
 from dim_zoo.simulation.evidence import Rival
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
@@ -282,8 +282,14 @@ class SimulatorModel(ImplicitModel):
             if table:
                 x, context = table.x[:256], None if table.context is None else table.context[:256]
             else:
-                params = self.sample_prior(256 if context is None else len(context), seed=self.seed)
-                x = self.run_simulator(params, context, seed=self.seed)
+                context = None if context is None else as_finite(context, "context")
+                some = (
+                    None
+                    if context is None
+                    else np.resize(context, (TRIAL_ROWS, *context.shape[1:]))
+                )
+                x = self.run_simulator(self.sample_prior(TRIAL_ROWS, self.seed), some, self.seed)
+                x = x if context is None else np.resize(x, (len(context), *x.shape[1:]))
             x = np.nan_to_num(x, nan=1, posinf=1, neginf=1)
             data = (x, None) if context is None else (context, x)
             self.adapt(*data)
@@ -291,6 +297,7 @@ class SimulatorModel(ImplicitModel):
             self.progress, self.stop_training = Progress(verbose), False
             record, (experiment, budget) = self.record.value, self._experiment(self.rows(*data))
             record.pretrained = record.amortised = record.reserve = None
+            experiment.used += TRIAL_ROWS * (not table)
             if pretraining.suits(self, experiment):
                 record.amortised = pretraining.amortise(self, experiment, steps)
             else:
@@ -356,7 +363,7 @@ class SimulatorModel(ImplicitModel):
     def reader(self) -> HeadReader:
         """The trained head, as NumPy functions."""
         if self.last_round is None:
-            raise ValueError("The head has not been trained. Call `fit` on data first.")
+            raise ValueError("This needs a head that was trained for data. Call `fit` first.")
         amortised = self.record.value.amortised and self.amortised_head()
         return HeadReader(self.ratio_head, self.last_round.encoding, self.prior, amortised)
 

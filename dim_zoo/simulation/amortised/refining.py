@@ -41,9 +41,7 @@ class Refining(Sequential):
 
     def plan(self, epoch: int, run: Run, rng: Generator) -> tuple[Mixture, Plan]:
         proposal, plan = super().plan(epoch, run, rng)
-        if epoch:
-            return proposal, plan
-        if not self._located:
+        if epoch or not self._located:
             return proposal, plan
         (found, check), region = self._located, self.record.amortised.region
         if self._suffices and run.automatic:
@@ -62,8 +60,10 @@ class Refining(Sequential):
         assert self._located
         (found, check), experiment = self._located, self.experiment
         particles = found.draws(particle_count(self.prior.size), self.record.amortised.region, rng)
-        none = np.zeros(0)
-        observed = Observed(none, none, none, none, experiment.observed(slice(None)))
+        none, rows = np.zeros(0), experiment.observed(slice(None))
+        if covariates := self.record.amortised.design.covariates:
+            rows = rows[covariates.covers(rows[:, : -experiment.x.shape[1]])]
+        observed = Observed(none, none, none, none, rows)
         around = fit_mixture(particles, rng).with_tails(0.3, width=3)
         likelihood = Likelihood(observed, around, None, check.effective_observations)
         budget = replace(self.budget, likelihood_share=1.0)
@@ -71,7 +71,7 @@ class Refining(Sequential):
 
     @functools.cached_property
     def _located(self) -> tuple[Located, Check] | None:
-        """The head's posterior; None if some rows have covariates that it never saw."""
+        """The head's posterior; None if many rows have covariates that it never saw."""
         experiment, record = self.experiment, self.record.amortised
         rng = generator(self.model.seed, "refine")
         rows = experiment.some_observed(MOST_ROWS if len(experiment) <= MOST_ROWS else 1024, rng)

@@ -83,7 +83,9 @@ class HeadReader:
     def mean_log_ratio(self, observed: Observed) -> Callable[[Points], np.ndarray]:
         """Each member's mean of r over the data, `[members, B]`, as a function of β."""
         if (rows := observed.rows) is not None:
-            summed = self.amortised.log_likelihood(self.amortised.flat_blocks(rows), False)
+            summed = self.amortised.log_likelihood(
+                self.amortised.flat_blocks(rows), len(rows) > 100
+            )
             return lambda points: summed(points.beta)[0][None] / len(rows)
         share = self.classifier_share
         statistics = share * self.classifier.statistics_of(observed.mean_features) if share else 0
