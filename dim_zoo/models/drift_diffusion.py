@@ -60,7 +60,7 @@ class DriftDiffusion(SimulatorModel):
     def __init__(
         self, prior: Mapping[str, Any] | None = None, *, collapsing: bool = False, **options: Any
     ) -> None:
-        defaults = {name: tfd.Uniform(*np.float64(ends)) for name, ends in RANGES.items()}
+        defaults = {name: tfd.Uniform(*np.array(ends)) for name, ends in RANGES.items()}
         used = [name for name in RANGES if collapsing or name != "collapse"]
         super().__init__(_trials, complete_prior(defaults, prior, used), **options)
 

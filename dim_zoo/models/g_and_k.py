@@ -70,7 +70,7 @@ class GAndK(SimulatorModel):
         super().adapt(x, y)
 
     def _amortised_draws(self, n: int, read: Callable[[], Groups], seed: int | None) -> Draws:
-        units = []
+        units: list[tuple[float, float]] = []
 
         def standardised() -> Groups:
             groups = read()

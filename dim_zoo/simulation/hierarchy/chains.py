@@ -86,7 +86,7 @@ class Chains:
                 trace.append(self.phi.copy())
                 if length >= KEPT and i % (length // KEPT) == 0:
                     kept.append((trace[-1], self.state.beta.swapaxes(0, 1).astype(np.float32)))
-            first, last = (np.vstack(half) for half in np.array_split(trace, 2))
+            first, last = np.split(np.vstack(trace), 2)
             frame = fit_gaussian(last)
             self.centre, self.root = frame.means[0], frame.roots[0]
             if kept:

@@ -33,8 +33,8 @@ class Range:
                 f"A pooled or shared parameter must be made of independent continuous numbers in "
                 f"the base model's prior, but {name!r} is not. Leave it to each group."
             )
-        ends = np.nan_to_num(reach, neginf=-REACH, posinf=REACH)
-        beta = np.linspace(*ends, KNOTS)
+        least, greatest = np.nan_to_num(reach, neginf=-REACH, posinf=REACH)
+        beta = np.linspace(least, greatest, KNOTS)
         values = part.evaluate(tf.constant(beta), [])[0].numpy().reshape(KNOTS, -1)
         order = np.argsort(values, 0, kind="stable")
         self.beta, self.values = (np.take_along_axis(a, order, 0).T for a in (beta, values))
