@@ -17,6 +17,7 @@ from dim_zoo.diagnostics.draws import draws_table
 from dim_zoo.diagnostics.predictive import replicate
 from dim_zoo.diagnostics.ranks import rank, uniformity_p_value
 from dim_zoo.diagnostics.tarp import Tarp, credibility
+from dim_zoo.simulation.amortised.checks import BeyondTrainingWarning
 from dim_zoo.simulation.misspecification import MisfitWarning
 
 Case = tuple[dict[str, np.ndarray], np.ndarray]
@@ -142,6 +143,7 @@ def _amortised(
     truths, datasets = zip(*cases)
     contexts, masks = (None if one is None else [one] * len(truths) for one in (context, mask))
     with warnings.catch_warnings(action="ignore", category=MisfitWarning):
+        warnings.simplefilter("ignore", BeyondTrainingWarning)  # the coverage shows any widening
         found = model.sample_posteriors(
             draws, datasets, _next_seed(rng), context=contexts, mask=masks
         )
