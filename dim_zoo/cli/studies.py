@@ -53,9 +53,8 @@ def _rows(model: Any, args: Namespace) -> dict[str, Any]:
     frame, labels = read_table(args.file, group, label_kind="text", **jobs.file_options(args))
     context = [jobs.find_column(frame, title, args) for title in args.context or ()]
     x = jobs.by_roles(model, frame.drop(columns=context), args)
-    print(
-        f"Read {len(x):,} rows of {len(np.unique(np.asarray(labels))):,} data sets: {', '.join(x)[:200]}"
-    )
+    count = len(np.unique(np.asarray(labels)))
+    print(f"Read {len(x):,} rows of {count:,} data sets: {', '.join(x)[:200]}")
     name = args.group or "group"
     frame = x.join(frame[context]).assign(**{name: labels})
     return {"datasets": frame, "group": name, "context": context or None}
