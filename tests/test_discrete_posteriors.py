@@ -8,6 +8,7 @@ from tensorflow_probability import distributions as tfd
 import dim_zoo as dz
 
 
+@pytest.mark.scale
 def test_a_binomials_size_has_no_mass_below_the_largest_count(tmp_path):
     x = np.random.default_rng(0).binomial(10, 0.6, 1000)
     prior = {"n": stats.randint(5, 21), "p": tfd.Uniform(0.0, 1.0)}
@@ -25,6 +26,7 @@ def test_a_binomials_size_has_no_mass_below_the_largest_count(tmp_path):
     assert model.log_prob({"n": [10.5, 4], "p": 0.6}).tolist() == [-np.inf, -np.inf]
 
 
+@pytest.mark.scale
 def test_a_switch_between_two_noise_laws_gives_their_bayes_factor():
     def simulator(params, rng):
         size = len(params["mean"])

@@ -27,6 +27,7 @@ def decision_scores(model):
     return draws, exact, score(draws, exact)
 
 
+@pytest.mark.scale
 def test_fifty_parameters_have_their_conjugate_posterior():
     rng = np.random.default_rng(0)
     x = rng.standard_normal(50) + rng.standard_normal((1000, 50))
@@ -36,6 +37,7 @@ def test_fifty_parameters_have_their_conjugate_posterior():
     assert white.std(0).min() > 0.9 and white.std(0).max() < 1.35
 
 
+@pytest.mark.scale
 def test_response_times_give_the_delay_one_mode():
     draws, exact, scores = decision_scores(fit(decide, DECISION_PRIOR, TRIALS))
     assert np.mean(np.abs(draws[:, 3] - exact[:, 3].mean()) > 4.5 * exact[:, 3].std()) < 0.01
@@ -57,6 +59,7 @@ def test_a_moving_edge_has_its_exact_width():
     assert_close(model.sample_posterior(4000)["end"], exact.mean(), exact.std(), 0.5, (0.75, 1.33))
 
 
+@pytest.mark.scale
 def test_a_cap_does_not_narrow_the_posterior_of_one_outbreak():
     def cases(log_rates):
         contact, onset, recovery = np.exp(log_rates.T)
@@ -87,6 +90,7 @@ def test_data_that_a_small_cap_cannot_check_are_not_passed():
     assert misfit.rejected or (not misfit.tested and "not tested" in misfit.message)
 
 
+@pytest.mark.scale
 def test_one_observation_of_thousands_of_numbers_in_bounded_memory():
     def simulator(params, rng):
         noise = rng.standard_normal((len(params["mean"]), 5000), np.float32)
@@ -110,6 +114,7 @@ def test_noise_that_the_batch_shares_is_refused_before_training():
     assert model.step.numpy() == 0
 
 
+@pytest.mark.scale
 def test_freezing_q_does_harm():
     def simulator(params, rng):
         a = params["a"]
@@ -135,6 +140,7 @@ def test_progress_shows_simulations_time_left_and_estimates(capsys):
     assert float(mean) == pytest.approx(1.8, abs=0.25) and 0.8 < float(spread) < 1.1
 
 
+@pytest.mark.scale
 def test_discarded_failures_beside_the_data_leave_the_posterior():
     def simulator(params, rng):
         low, high = params["low"], params["high"]

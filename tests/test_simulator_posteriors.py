@@ -22,7 +22,7 @@ def draws_of(model, name, n=4000):
     return model.sample_posterior(n)[name]
 
 
-@pytest.mark.parametrize("n", [1, 14, 100, 10_000])
+@pytest.mark.parametrize("n", [1, 14, at_scale(100), 10_000])
 def test_width_falls_as_the_root_of_n(n):
     def simulator(params, rng):
         return params["at"] + 0.1 * rng.standard_normal(params["at"].shape)
@@ -94,6 +94,7 @@ def test_a_failed_simulation_is_an_outcome():
     assert 0.2 < model.report.failed / model.report.simulations < 0.8
 
 
+@pytest.mark.scale
 def test_discarded_failures_say_nothing_and_a_misfit_names_them():
     x, prior = 2 + noise(3000), {"mean": tfd.Normal(0.0, 3.0)}
     model = fit(sometimes_fails, prior, x, failures="discarded")
@@ -146,7 +147,8 @@ def test_a_known_input_for_each_trial():
     assert_close(draws_of(model, "slope"), 105 / 21.01, 21.01**-0.5)
 
 
-@pytest.mark.parametrize("n", [3, at_scale(2000)])
+@pytest.mark.parametrize("n", [3, 2000])
+@pytest.mark.scale
 def test_twenty_coefficients(n):
     context = noise(n, 20)
     x = context @ noise(20, seed=1) + noise(n, seed=2)
@@ -177,7 +179,7 @@ def test_a_simplex_has_its_dirichlet_posterior():
     assert_close(draws_of(model, "shares"), exact.mean(), exact.var() ** 0.5)
 
 
-@pytest.mark.parametrize("shape", [(12, 2), (8, 8, 1)])
+@pytest.mark.parametrize("shape", [(12, 2), at_scale((8, 8, 1))])
 def test_series_and_images(shape):
     size = np.prod(shape)
 

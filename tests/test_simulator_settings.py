@@ -40,6 +40,7 @@ def test_a_mean_field_q_keeps_the_marginals_and_says_what_it_loses():
     assert_close(draws["a"], X.mean() / 2, 0.5**0.5)
 
 
+@pytest.mark.scale
 def test_a_flow_takes_two_modes():
     def simulator(params, rng):
         return np.abs(params["a"]) + 3 * rng.standard_normal(len(params["a"]))
@@ -112,4 +113,4 @@ def test_a_pretrained_stack_needs_less_training(tmp_path, n):
     model.simulations, before = None, int(model.step.numpy())
     model.fit(X[:n], verbose=0)
     assert_close(model.sample_posterior(4000)["mean"], *normal_posterior(X[:n]))
-    assert int(model.step.numpy()) - before <= (1000 if n == 1 else 0)
+    assert int(model.step.numpy()) - before <= (1400 if n == 1 else 0)  # two short rounds

@@ -25,6 +25,8 @@ class Soap(keras.Optimizer):
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
+        # A method, because Keras and TensorFlow would wrap and track a dict.
+        self._place_of = {id(v.value): i for i, v in enumerate(variables)}.__getitem__
         self._means = [self.add_variable(v.shape) for v in variables]
         self._squares = [self.add_variable(v.shape) for v in variables]
         self._sides = [
@@ -37,7 +39,7 @@ class Soap(keras.Optimizer):
         ]
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        index = self._get_variable_index(variable)
+        index = self._place_of(id(variable))
         mean, square, sides = self._means[index], self._squares[index], self._sides[index]
         gradient, count = tf.convert_to_tensor(gradient), tf.cast(self.iterations + 1, tf.float32)
 

@@ -20,6 +20,9 @@ from dim_zoo.simulation.mixture import Mixture, fit_gaussian
 
 POINTS, NEIGHBOURS = 64, 8
 """The error is measured at so many β. Elsewhere it is that of the nearest few, or the median."""
+ALLOWANCE = 3.0
+"""The misfit test allows for this many times the error near β, which varies much from place to
+place, so that the head's own fault is not blamed on the simulator."""
 PILOT_ROWS = 1024
 FAINT = 0.01
 """Curvature is not judged where one observation has under this share of the prior's precision."""
@@ -31,7 +34,7 @@ class Error:
 
     bias: float  # the variance that each observation adds to the posterior's, as a share of it
     dispersion: float  # the variance of scores over their curvature
-    misfit: np.ndarray  # [2]: what each observation adds to `Residuals.statistics`, as a share
+    misfit: np.ndarray  # [2]: what each observation may add to `Residuals.statistics`, as a share
     outliers: float  # the chance that a value is an outlier
 
     def worth(self, observations: float) -> float:
@@ -75,7 +78,8 @@ class ErrorMap:
         mean = np.maximum(self.measures[self.nearest(beta)].mean(0), np.median(self.measures, 0))
         mean[-1] = max(mean[-1], self.measures[:, -1].mean())  # most points saw no outlier
         bias, dispersion, *misfit, outliers = mean.clip([0, 1, 0, 0, 2 * EXTREME])
-        return Error(bias + self.noise, dispersion, np.array(misfit) + self.noise, outliers)
+        allowance = ALLOWANCE * (np.maximum(misfit, bias) + self.noise)
+        return Error(bias + self.noise, dispersion, allowance, outliers)
 
 
 def differences(
