@@ -43,7 +43,7 @@ def test_passages_through_closing_boundaries_match_tiny_steps():
 
 
 def test_the_checkpoint_gives_the_exact_posterior_from_named_columns(model):
-    frame = pd.DataFrame({"Response": TRIALS[:, 1], "block": 1, "RT": TRIALS[:, 0]})
+    frame = pd.DataFrame({"Response": TRIALS[:, 1], "block": 1, "RT (s)": TRIALS[:, 0]})
     draws = model.sample_posterior(2000, x=frame)
     exact = decisions.exact_posterior(TRIALS, np.random.default_rng(0))
     scores = score(np.column_stack(list(draws.values())), exact)

@@ -12,7 +12,7 @@ import numpy as np
 
 import dim_zoo as dz
 from dim_zoo.cli.arguments import FILE_OPTIONS, READING, refuse
-from dim_zoo.data.cells import heading
+from dim_zoo.data.cells import heading, without_unit
 from dim_zoo.data.files import naming, read_text
 from dim_zoo.data.labels import are_classes
 from dim_zoo.data.series import SeriesTable, read_series
@@ -171,7 +171,10 @@ def by_roles(model: Any, frame: Any, args: Namespace) -> Any:
     if unknown := [role for role in given if role not in roles]:
         raise ValueError(f"--column {unknown[0]}=... has no meaning for a {type(model).__name__}.")
     wanted = [[given[role]] if role in given else known for role, known in roles.items()]
-    found = [[name for name in frame if heading(name) in map(heading, known)] for known in wanted]
+    found = [
+        [name for name in frame if {heading(name), without_unit(name)} & set(map(heading, known))]
+        for known in wanted
+    ]
     if not roles or not (given or any(found)):
         return frame
     for role, names in zip(roles, found):

@@ -47,6 +47,11 @@ def heading(cell: str) -> str:
     return re.sub(r"[\W_⁰¹²³⁴⁵⁶⁷⁸⁹]+", " ", tidy(cell).casefold()).strip()
 
 
+def without_unit(cell: str) -> str:
+    """`heading`, also without what follows in brackets."""
+    return heading(re.sub(r"[(\[].*", "", cell))
+
+
 def is_number(cell: str) -> bool:
     """Whether either decimal mark makes a tidied cell a number."""
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from dim_zoo.data.cells import heading, is_missing, is_number
+from dim_zoo.data.cells import heading, is_missing, is_number, without_unit
 from dim_zoo.data.columns import Columns, titles
 from dim_zoo.data.files import Row
 
@@ -42,7 +42,7 @@ class Roles:
     def match(self, names: Sequence[str], roles: Sequence[str]) -> dict[str, list[int]]:
         """For each of `roles`, the places in `names` that could stand for it."""
         exact = [heading(name) for name in names]
-        without_units = [heading(re.sub(r"[(\[].*", "", name)) for name in names]
+        without_units = list(map(without_unit, names))
         taken = self.ignored | set(map(heading, self.given.values()))
         found = {}
         for role in roles:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from tensorflow_probability import distributions as tfd
 
-from dim_zoo.data.cells import heading
+from dim_zoo.data.cells import without_unit
 from dim_zoo.data.observations import as_observed, with_mask
 from dim_zoo.data.rows import Arrays
 from dim_zoo.dynamics.diffusion import first_passage
@@ -91,7 +91,7 @@ def _checked(x: Any, mask: Any) -> Any:
     """The trials, masked, with their columns in order."""
     if isinstance(x, pd.DataFrame):
         places = [
-            [i for i, title in enumerate(x.columns) if heading(str(title)) in map(heading, known)]
+            [i for i, title in enumerate(x.columns) if without_unit(str(title)) in known]
             for known in HEADINGS.values()
         ]
         if all(len(found) == 1 for found in places):
