@@ -1,11 +1,13 @@
 """Other libraries on the same problems. This runs in their own environment, without dim_zoo.
 
-    python -m venv peers && peers/bin/pip install pyabc==0.13.1 sbi==0.28.1
+    python -m venv peers && peers/bin/pip install pyabc==0.13.1 sbi==0.28.1 jax
+    peers/bin/pip install --ignore-requires-python bayesflow==2.1.0
 
 `run_peer` calls one of the functions below in that environment, and brings back its result.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import decisions
 from benchmarks.problems import PROBLEMS
 from benchmarks.sbibm_tasks import load_tasks
 
@@ -84,6 +87,52 @@ def sbi_posterior(method, data, name, number, simulations, rounds, table=None):
             theta = proposal.set_default_x(observed).sample((count,), show_progress_bars=False)
     seconds = time.perf_counter() - start
     return {"draws": to_params(theta.double().numpy()).tolist(), "seconds": seconds}
+
+
+def bayesflow_posteriors(datasets, seconds, draws, width):
+    """BayesFlow on drift-diffusion data sets of one size, after so many `seconds` of training.
+
+    It trains at that size alone, on log times, with a deep set of this `width` and a coupling flow.
+    Its simulations and its compiling are not counted.
+    """
+    os.environ["KERAS_BACKEND"] = "jax"
+    import bayesflow as bf
+    import keras
+
+    datasets, rng, batch = np.array(datasets), np.random.default_rng(0), 32
+
+    def logged(x):
+        return np.stack([np.log(x[..., 0]), x[..., 1]], -1)
+
+    def train(steps, epochs, **options):
+        beta = rng.uniform(decisions.LOW, decisions.HIGH, (steps * batch, 4))
+        x = decisions.simulate(beta.repeat(datasets.shape[1], 0), rng)
+        adapter = bf.Adapter().constrain("beta", lower=decisions.LOW, upper=decisions.HIGH)
+        adapter = adapter.convert_dtype("float64", "float32").rename("x", "summary_variables")
+        sizes = {"embed_dim": width, "mlp_widths": (width,), "depth": 1, "dropout": None}
+        workflow = bf.BasicWorkflow(
+            adapter=adapter.rename("beta", "inference_variables"),
+            summary_network=bf.networks.DeepSet(**sizes),
+            inference_network=bf.networks.CouplingFlow(depth=4),
+            initial_learning_rate=2e-3,
+            standardize="all",
+        )
+        data = {"beta": beta, "x": logged(x).reshape(len(beta), -1, 2)}
+        workflow.fit_offline(data, epochs=epochs, batch_size=batch, verbose=0, **options)
+        return workflow
+
+    ends = []
+    clock = keras.callbacks.LambdaCallback(lambda *_: ends.append(time.perf_counter()))
+    train(50, 4, callbacks=[clock])
+    steps = int(seconds * 50 / np.diff(ends).min())
+    epochs = -(-steps // 1000)
+    workflow, start = train(steps // epochs, epochs), time.perf_counter()
+    found = [
+        workflow.sample(conditions={"x": logged(some)}, num_samples=draws)["beta"]
+        for some in np.array_split(datasets, -(-len(datasets) // 50))
+    ]
+    seconds = time.perf_counter() - start
+    return {"draws": found[0].tolist(), "seconds": seconds, "steps": steps}
 
 
 def abc_posterior(method, size, seed, proposals):
@@ -169,5 +218,4 @@ def _mcmc_abc(task, distance, proposals, rng):
 
 if __name__ == "__main__":
     name, file = sys.argv[1], Path(sys.argv[2])
-    functions = {"abc_posterior": abc_posterior, "sbi_posterior": sbi_posterior}
-    file.write_text(json.dumps(functions[name](**json.loads(file.read_text()))))
+    file.write_text(json.dumps(globals()[name](**json.loads(file.read_text()))))

@@ -1,5 +1,6 @@
 """What the simulator checkpoints share: training on the prior, scoring and publishing."""
 
+import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,8 +22,13 @@ def train(
     limits: str,
 ) -> None:
     """Score the head on data sets of each of these `sizes`, whose truths come from the prior."""
-    model = make(seed=SEED)
-    model.pretrain(steps=steps, verbose=2)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rescore", action="store_true", help="keep the head, and renew its card")
+    if parser.parse_args().rescore:
+        model = dz.load(name)
+    else:
+        model = make(seed=SEED)
+        model.pretrain(steps=steps, verbose=2)
     scores = {}
     for size in sizes:
         found = dz.diagnostics.simulation_based_calibration(model, size, DATA_SETS, verbose=0)

@@ -75,7 +75,10 @@ class ErrorMap:
         return np.argsort(np.linalg.norm(white[:, 1:] - white[:, :1], axis=0))[:NEIGHBOURS]
 
     def at(self, beta: np.ndarray) -> Error:
-        mean = np.maximum(self.measures[self.nearest(beta)].mean(0), np.median(self.measures, 0))
+        near = self.measures[self.nearest(beta)]
+        mean = near.mean(0)
+        mean[1] = np.median(near[:, 1])  # a ratio, which one noisy curvature can make large
+        mean = np.maximum(mean, np.median(self.measures, 0))
         mean[-1] = max(mean[-1], self.measures[:, -1].mean())  # most points saw no outlier
         bias, dispersion, *misfit, outliers = mean.clip([0, 1, 0, 0, 2 * EXTREME])
         allowance = ALLOWANCE * (np.maximum(misfit, bias) + self.noise)

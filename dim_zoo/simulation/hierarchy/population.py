@@ -165,8 +165,8 @@ class Population:
             if name in self.pooled:
                 value = tf.reshape(value, (*grid, *self.ranges[name].shape))
                 density = laws[name].log_prob(tf.cast(value, laws[name].dtype))
-                density = tf.reshape(tf.cast(density, tf.float64), (tf.size(density), 1))
-                density = tf.reduce_sum(tf.reshape(density, (grid[0] * grid[1], -1)), 1)
+                density = tf.reshape(tf.cast(density, tf.float64), (grid[0] * grid[1], -1))
+                density = tf.reduce_sum(density, 1)
             if name not in self.shared:
                 total += tf.reshape(density + jacobian, grid)
         return total
