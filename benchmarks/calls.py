@@ -63,6 +63,23 @@ def ode(rng, folder):
     x = model.simulate(truth, 100_000)
     yield "fit", lambda n: model.fit(x[:n], verbose=0), 20, 100_000
     yield "plot_trajectories", lambda _: dz.diagnostics.plot_trajectories(model, x), None, None
+    yield "forecast, 10 steps", lambda n: model.forecast(x[:1], 10, n), 1000, 100_000
+
+
+def reactions(rng, folder):
+    model = dz.ReactionModel.epidemic(range(0, 30, 2), population=10_000, infected=10)
+    truth = {"contact": 0.8, "recovery": 0.25}
+    yield "simulate", lambda n: model.simulate(truth, n), 10, 100_000
+    x = model.simulate(truth, 100)
+    yield "fit", lambda n: model.fit(x[:n], verbose=0), 1, 100
+    yield "forecast, 10 steps", lambda n: model.forecast(x[:1], 10, n), 1000, 100_000
+
+
+def series(rng, folder):
+    model, truth = dz.load("stochastic_volatility"), {"level": -9, "persistence": 0.9, "swing": 1}
+    x = dz.StochasticVolatility(100_000).simulate(truth)[0]
+    yield "sample_posterior(x=)", lambda n: model.sample_posterior(1000, x=x[:n]), 1000, 100_000
+    yield "forecast, 1,000 paths", lambda n: model.forecast(x[:1000], n), 10, 1000
 
 
 def vae(rng, folder):
@@ -140,7 +157,10 @@ def _files(model, folder):
     yield "load", lambda _: dz.load(folder / "m.keras"), None, None
 
 
-GROUPS = {f.__name__: f for f in (simulator, ode, vae, gan, classifier, rnn, zoo, files, commands)}
+GROUPS = {
+    f.__name__: f
+    for f in (simulator, ode, reactions, series, vae, gan, classifier, rnn, zoo, files, commands)
+}
 
 
 def time_group(group: str, cold_only: bool) -> None:

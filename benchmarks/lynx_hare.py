@@ -18,6 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--likelihood-free", action="store_true", help="without the known density")
     args = parser.parse_args()
     pelts = pd.read_csv(args.data / "lynx_hare/pelts.csv")
     stan = pd.read_csv(args.data / "lynx_hare/reference_draws.csv")
@@ -25,15 +26,18 @@ def main() -> None:
 
     rows = {}
     for seed in args.seeds:
-        start = time.process_time()
-        model = dz.LotkaVolterra(seed=seed)
+        start = time.perf_counter()
+        model = dz.LotkaVolterra(
+            seed=seed, **{"known_density": False} if args.likelihood_free else {}
+        )
         model.fit(pelts[["hare", "lynx"]], verbose=0)
         draws = model.sample_posterior(len(stan))
+        seconds = time.perf_counter() - start
         rows[f"seed {seed}"] = {
             **score(np.stack([draws[name] for name in names], 1), stan.to_numpy()),
             "misfit p": model.misfit.p_value,
             "simulations": model.report.simulations,
-            "CPU s": time.process_time() - start,
+            "seconds": seconds,
         }
     table = pd.DataFrame(rows).T
     table.loc["median"] = table.median()

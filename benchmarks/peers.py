@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks import decisions
 from benchmarks.problems import PROBLEMS
 from benchmarks.sbibm_tasks import load_tasks
+from benchmarks.series_problems import SERIES
 
 SERIES_PER_PROPOSAL = 100
 
@@ -87,6 +88,58 @@ def sbi_posterior(method, data, name, number, simulations, rounds, table=None):
             theta = proposal.set_default_x(observed).sample((count,), show_progress_bars=False)
     seconds = time.perf_counter() - start
     return {"draws": to_params(theta.double().numpy()).tolist(), "seconds": seconds}
+
+
+def sbi_series(name, x, simulations, rounds, network):
+    """sbi's sequential NPE on one long series, from its constructor to 2,000 draws.
+
+    Its embedding averages over time, as suits a stationary series: two convolutions, or a "GRU".
+    It reads each value, its size and the log of that, and counts by their roots.
+    """
+    import torch
+    from sbi import inference, neural_nets
+    from sbi.utils.tracking import TensorBoardTracker
+    from torch import nn
+    from torch.utils.tensorboard import SummaryWriter
+
+    class Embedding(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.recurrent, self.last = nn.GRU(3, 32, batch_first=True), nn.Linear(32, 32)
+            layers = nn.Conv1d(3, 32, 5), nn.SiLU(), nn.Conv1d(32, 32, 8, 4, dilation=2), nn.SiLU()
+            self.convolutions = nn.Sequential(*layers)
+
+        def forward(self, x):
+            x = torch.stack([x, x.abs(), (x.abs() + 0.01).log()], 1)
+            steps = self.recurrent(x.mT)[0].mT if network == "GRU" else self.convolutions(x)
+            return self.last(steps.mean(2))
+
+    def tensor(array):
+        return torch.as_tensor(array, dtype=torch.float32)
+
+    problem, x, rng = SERIES[name], np.array(x), np.random.default_rng(0)
+    bend = np.sqrt if (x == x.round()).all() else np.arcsinh
+    torch.manual_seed(0)
+    start, spread = time.perf_counter(), torch.diag(tensor(problem.prior_sd))
+    prior = torch.distributions.MultivariateNormal(tensor(problem.prior_mean), scale_tril=spread)
+    flow = neural_nets.posterior_nn("maf", z_score_x="structured", embedding_net=Embedding())
+    with tempfile.TemporaryDirectory() as logs:
+        tracker = TensorBoardTracker(SummaryWriter(logs))
+        trainer = inference.NPE(prior, flow, tracker=tracker, show_progress_bars=False)
+        theta = prior.sample((simulations // rounds,))
+        for left in reversed(range(rounds)):
+            series = tensor(bend(problem.simulate(theta.double().numpy(), rng, len(x))))
+            # Later rounds draw from the prior where the posterior is, as in TSNPE.
+            trainer.append_simulations(theta, series)
+            trainer.train(50, 1e-3, force_first_round_loss=True)
+            posterior = trainer.build_posterior().set_default_x(tensor(bend(x))[None])
+            theta = posterior.sample((2000,), show_progress_bars=False)
+            if left:
+                least = posterior.log_prob(theta, norm_posterior=False).quantile(1e-3)
+                theta = prior.sample((200_000,))
+                theta = theta[posterior.log_prob(theta, norm_posterior=False) > least]
+                theta = theta[: simulations // rounds]
+    return {"draws": theta.tolist(), "seconds": time.perf_counter() - start}
 
 
 def bayesflow_posteriors(datasets, seconds, draws, width):

@@ -1,21 +1,10 @@
-"""What the two pretrained simulators save: time and accuracy beside a fit from nothing.
-
-    python -m benchmarks.pretraining
-
-Each data set has a truth drawn from the prior. Both models have a likelihood, which gives the exact
-posterior by importance sampling. Time runs from the constructor or `load` to 2,000 draws.
-"""
-
-import argparse
-import time
+"""The designs of the `sir` and `lotka_volterra` checkpoints, and their exact posteriors."""
 
 import numpy as np
-import pandas as pd
 from scipy import special, stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
-from benchmarks.problems import score
 from dim_zoo.dynamics import equations
 
 
@@ -34,9 +23,6 @@ def ten_year_cycles(**options):
         for name in names
     }
     return dz.LotkaVolterra(prior=prior, **options)
-
-
-FRESH = {"lotka_volterra": ten_year_cycles, "sir": dz.SIR}
 
 
 def log_likelihood(model):
@@ -80,46 +66,3 @@ def exact_posterior(model, likelihood, x, truth, rng):
             return points[rng.choice(len(points), 4000, p=weights)]
         mean, cov = weights @ points, np.cov(points.T, aweights=weights)
     raise RuntimeError("importance sampling did not find this posterior")
-
-
-def compare(name, sizes, seeds, builders):
-    """Yield the result for each data size, seed and way of building the model."""
-    source = FRESH[name]()
-    likelihood = log_likelihood(source)
-    for size in sizes:
-        for seed in seeds:
-            truth = source.sample_prior(1, seed=seed)
-            x = source.simulate(truth, size, seed=seed)
-            exact = exact_posterior(source, likelihood, x, truth, np.random.default_rng(seed))
-            for way, build in builders.items():
-                start = time.process_time()
-                model = build()
-                model.fit(x, verbose=0)
-                draws = np.log(np.stack(list(model.sample_posterior(2000).values()), 1))
-                yield {
-                    "N": size,
-                    "way": way,
-                    "CPU s": round(time.process_time() - start, 1),
-                    "simulations": model.report.simulations,
-                    **{key: round(value, 2) for key, value in score(draws, exact).items()},
-                    "misfit": model.misfit.rejected,
-                }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(FRESH), choices=list(FRESH))
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 100])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    args = parser.parse_args()
-    for name in args.models:
-        builders = {"pretrained": lambda name=name: dz.load(name), "fresh": FRESH[name]}
-        rows = []
-        for row in compare(name, args.sizes, args.seeds, builders):
-            print(name, row, flush=True)
-            rows.append(row)
-        print(pd.DataFrame(rows).groupby(["N", "way"]).median().to_string(), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -30,6 +30,7 @@ NAMES = [
     "lotka_volterra",
     "rnn_grammar",
     "sir",
+    "stochastic_volatility",
     "vae_fashion_mnist",
 ]
 SIR_FILE = zoo.CHECKPOINTS / "sir" / zoo.MODEL_FILE

@@ -55,7 +55,7 @@ def _fit(args: Namespace) -> int:
         verbose = 0 if args.quiet else 1 if sys.stdout.isatty() else 2
         with warnings.catch_warnings(action="ignore", category=dz.MisfitWarning):  # shown below
             job.model.fit(*job.data, epochs=args.epochs, verbose=verbose, **job.options)
-        summary = results.save(job, draft, args.draws)
+        summary = results.save(job, draft, args.draws, args.forecast)
         saved = [name for name in outputs.RESULTS if (draft / name).exists()]
     print(f"{summary}Saved in {folder}: {', '.join(saved)}")
     if hasattr(job.model, "sample_posterior") and job.model.misfit.rejected:

@@ -12,7 +12,8 @@ from dim_zoo.cli.outputs import DEFAULT_FOLDER
 
 FILE_OPTIONS = ("decimal", "day_first", "encoding", "separator", "sheet", "ignore")
 READING = ("column", *FILE_OPTIONS)
-_MODELLING = ("process_noise", "vary", "same_start")
+_EPIDEMIC = ("population", "counts", "infer_reporting")
+_MODELLING = ("process_noise", "vary", "same_start", "epidemic", *_EPIDEMIC)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -33,9 +34,10 @@ def parser() -> argparse.ArgumentParser:
 
     fit = commands.add_parser(
         "fit",
-        help="fit predator and prey rates, or a saved model, to data",
+        help="fit predator and prey rates, an epidemic or a saved model to data",
         description="Fit the Lotka-Volterra model to a CSV or Excel file with the columns time, "
-        "prey, predator and optionally series. With no file, fit it to simulated series.",
+        "prey, predator and optionally series; or an epidemic, to the columns time and cases. "
+        "With no file, fit the first to simulated series.",
     )
     add = fit.add_argument
     add("file", nargs="?", type=Path, help="CSV or .xlsx; with --model also .npy, .npz or text")
@@ -43,6 +45,11 @@ def parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="replace the results already in that folder")
     add("--model", help="start from this pretrained model or .keras file")
     add("--series", type=_count, metavar="N", help="with no file, series to simulate (100000)")
+    add("--epidemic", choices=["sir", "seir"], help="fit this model to counts of cases")
+    add("--population", type=_count, metavar="N", help="the people that an epidemic can reach")
+    add("--counts", choices=["new", "current"], help="cases since the time before, or those ill")
+    add("--infer-reporting", action="store_true", help="only some share of cases is counted")
+    add("--forecast", type=_count, metavar="STEPS", help="also forecast so many steps of a series")
     add("--process-noise", action="store_true", help="infer noise in the dynamics too")
     add("--vary", action="append", metavar="NAME", help="a rate that differs between series")
     add("--same-start", action="store_true", help="all series begin from the same populations")
@@ -114,8 +121,16 @@ def refuse_unused(args: argparse.Namespace) -> None:
         raise ValueError("--model needs a file of data to fit it to.")
     if args.model:
         refuse(args, ["series", "seed", "simulations", *_MODELLING], "with --model")
+    elif args.file and args.epidemic:
+        refuse(args, ["series", "process_noise"], "with --epidemic")
+        if not (args.population and args.counts):
+            raise ValueError(
+                "--epidemic needs --population N, and --counts new (cases since the time before) "
+                "or --counts current (those who are ill at each time)."
+            )
     elif args.file:
         refuse(args, ["series"], "with a file")
+        refuse(args, _EPIDEMIC, "without --epidemic")
     else:
         refuse(args, [*READING, *_MODELLING], "without a file")
     if args.overwrite and not args.output:

@@ -27,7 +27,8 @@ MOST_SUBJECTS = 10
 class Job:
     """A model, the arguments of its `fit`, and the true parameters if they are known.
 
-    `labels` holds the arguments with which `plot_trajectories` shows a file in its own terms.
+    `labels` holds the arguments with which `plot_trajectories` shows a file in its own terms, and
+    `series` the names of its series.
     """
 
     model: Any
@@ -35,12 +36,20 @@ class Job:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     truth: Mapping[str, float] | None = None
     labels: dict[str, Any] = dataclasses.field(default_factory=dict)
+    series: Sequence[str] = ()
 
 
 def from_arguments(args: Namespace) -> Job:
     """The job that `dim-zoo fit` was asked for."""
     if args.model:
-        return _saved_model_job(args)
+        job = _saved_model_job(args)
+        if args.forecast and not (
+            hasattr(job.model, "times") or getattr(job.model, "series", None)
+        ):
+            raise ValueError(f"--forecast is for a model of series, but {args.model} is none.")
+        return job
+    if args.epidemic:
+        return _epidemic_job(args)
     return _predator_prey_job(args) if args.file else _simulated_job(args)
 
 
@@ -80,7 +89,31 @@ def _predator_prey_job(args: Namespace) -> Job:
     )
     if has_zeros:
         print("There are zeros, so the values are taken as overdispersed Poisson counts.")
-    return Job(model, (table.x,), {"mask": table.mask}, labels=_labels(model, table, args))
+    return _job_of(model, table, args)
+
+
+def _epidemic_job(args: Namespace) -> Job:
+    """The rates, the first cases and the overdispersion from a user's counts."""
+    table, exposed = _read_series(args, ("cases",)), args.epidemic == "seir"
+    counts = np.nan_to_num(table.x[..., 0])
+    if (most := (counts.sum(1) if args.counts == "new" else counts).max()) > args.population:
+        raise ValueError(
+            f"{args.file} counts {most:,.0f} cases, but --population is {args.population:,}. If "
+            "the counts are running totals, give their differences."
+        )
+    starts = ["infected_0", *["exposed_0"] * exposed] * (len(table.x) > 1 and not args.same_start)
+    model = (dz.SEIR if exposed else dz.SIR)(
+        table.times,
+        population=args.population,
+        tested=None,
+        incidence=args.counts == "new",
+        reporting="reporting" if args.infer_reporting else 1.0,
+        vary=list(dict.fromkeys([*starts, *(args.vary or ())])),
+        simulations=args.simulations,
+        seed=args.seed or 0,
+        **({"exposed": "exposed_0"} if exposed else {}),
+    )
+    return _job_of(model, table, args)
 
 
 def _saved_model_job(args: Namespace) -> Job:
@@ -142,7 +175,7 @@ def _label_kind(model: Any) -> str:
 
 def _series_job(model: Any, args: Namespace) -> Job:
     table = on_models_times(model, args)
-    return Job(model, (table.x,), {"mask": table.mask}, labels=_labels(model, table, args))
+    return _job_of(model, table, args)
 
 
 def on_models_times(model: Any, args: Namespace) -> SeriesTable:
@@ -196,15 +229,16 @@ def find_column(frame: Any, title: str, args: Namespace) -> str:
     raise ValueError(f"{args.file} has no column {title!r}, only {str(list(frame))[:120]}.")
 
 
-def _labels(model: Any, table: SeriesTable, args: Namespace) -> dict[str, Any]:
-    """The file's times, the headings given by --column, and for a few series their own names."""
+def _job_of(model: Any, table: SeriesTable, args: Namespace) -> Job:
+    """With the file's times, the headings given by --column, and the names of a few series."""
     headings = _columns(args)
-    return {
+    labels = {
         "times": table.times,
         "time_label": headings.get("time", "time"),
         "names": [headings.get(name, name) for name in model.measured],
         "subjects": table.labels if 1 < len(table.labels) <= MOST_SUBJECTS else False,
     }
+    return Job(model, (table.x,), {"mask": table.mask}, labels=labels, series=table.labels)
 
 
 def _columns(args: Namespace) -> dict[str, str]:

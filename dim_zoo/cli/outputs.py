@@ -15,9 +15,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 DEFAULT_FOLDER = "dim-zoo-output"
-RESULTS = MODEL, SUMMARY, DRAWS, POSTERIOR, TRAJECTORIES, SAMPLES = (
+RESULTS = MODEL, SUMMARY, DRAWS, POSTERIOR, TRAJECTORIES, SAMPLES, FORECAST = (
     *("model.keras", "summary.txt", "draws.csv"),
-    *("posterior.png", "trajectories.png", "samples.png"),
+    *("posterior.png", "trajectories.png", "samples.png", "forecast.csv"),
 )
 PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 

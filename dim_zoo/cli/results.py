@@ -12,10 +12,11 @@ import pandas as pd
 
 import dim_zoo as dz
 from dim_zoo.cli import outputs
-from dim_zoo.cli.jobs import Job
+from dim_zoo.cli.jobs import MOST_SUBJECTS, Job
+from dim_zoo.data.observations import with_mask
 
 
-def save(job: Job, folder: Path, n: int) -> str:
+def save(job: Job, folder: Path, n: int, ahead: int | None = None) -> str:
     """Save the fitted model, and then its summary, draws and plots. Give the summary to print."""
     model = job.model
     model.save(unfinished := folder / f"unfinished-{outputs.MODEL}")
@@ -26,9 +27,11 @@ def save(job: Job, folder: Path, n: int) -> str:
         draws = draw(model, n, seed=0)
         write_csv(draws, folder / outputs.DRAWS)
         save_figure(dz.diagnostics.plot_pairs(draws, job.truth), folder / outputs.POSTERIOR)
-        if hasattr(model, "times"):
+        if ahead:
+            write_table(forecast_table(job, ahead, n), folder / outputs.FORECAST)
+        if ahead or hasattr(model, "times"):
             x, mask = job.data[0], job.options.get("mask")
-            bands = dz.diagnostics.plot_trajectories(model, x, mask, **job.labels)
+            bands = dz.diagnostics.plot_trajectories(model, x, mask, ahead=ahead, **job.labels)
             save_figure(bands, folder / outputs.TRAJECTORIES)
         return f"\n{summary}\n"
     if _generates(model):
@@ -37,6 +40,27 @@ def save(job: Job, folder: Path, n: int) -> str:
         if samples["x"].dtype.kind != "U":
             save_figure(plot(model, samples, seed=0), folder / outputs.SAMPLES)
     return ""
+
+
+def forecast_table(job: Job, ahead: int, n: int) -> pd.DataFrame:
+    """A row for each of the first few series, each later time and each variable."""
+    model, tables = job.model, []
+    x = model.shapes.read_series(with_mask(job.data[0], job.options.get("mask")), None)[0]
+    labels = job.series or range(1, len(x) + 1)
+    for label, series in zip(labels, np.ma.masked_invalid(x[:MOST_SUBJECTS, None])):
+        paths = np.atleast_3d(model.forecast(series, ahead, n, seed=0))
+        times = x.shape[1] + np.arange(ahead)
+        if hasattr(model, "times"):
+            shift = job.labels.get("times", model.times)[0] - model.times[0]
+            times = model.forecast_times(series, ahead) + shift
+        names = job.labels.get("names", getattr(model, "measured", range(x.shape[2])))
+        index = pd.MultiIndex.from_product(
+            [[label], times, names], names=["series", "time", "variable"]
+        )
+        columns = {"mean": np.nanmean(paths, 0)}
+        columns |= {f"{q:.0%}": np.nanquantile(paths, q, 0) for q in (0.05, 0.25, 0.5, 0.75, 0.95)}
+        tables.append(pd.DataFrame({name: a.ravel() for name, a in columns.items()}, index))
+    return pd.concat(tables).reset_index()
 
 
 def draw(model: Any, n: int, seed: int) -> Mapping[str, Any]:

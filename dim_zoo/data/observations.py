@@ -10,7 +10,9 @@ import numpy as np
 
 from dim_zoo.data.checks import as_finite, as_numbers
 
-MAX_ROW_VALUES = 20_000
+MAX_ROW_VALUES, MAX_SERIES_VALUES = 20_000, 1_000_000
+LONG_SERIES, SERIES_VARIABLES, SERIES_COVARIATES = 200, 12, 32
+"""A long series has at least so many steps, and at most so many variables and covariates."""
 
 
 def with_mask(x: Any, mask: Any) -> Any:
@@ -44,17 +46,75 @@ class RowShapes:
     x: tuple[int, ...]
     context: tuple[int, ...] | None
 
-    @classmethod
-    def of(cls, x: Any, context: Any) -> RowShapes:
-        """From shapes as a saved file holds them, which is as lists."""
-        return cls(tuple(x), None if context is None else tuple(context))
-
     def __post_init__(self) -> None:
-        if not 0 < self.x_size <= MAX_ROW_VALUES - self.context_size:
+        object.__setattr__(self, "x", tuple(self.x))
+        object.__setattr__(self, "context", None if self.context is None else tuple(self.context))
+        if not (self.is_long_series and self.x_size <= MAX_SERIES_VALUES):
+            self.require_short()
+
+    def require_short(self, cause: str = "") -> None:
+        """Refuse rows that only the series head could take; `cause` says why it cannot."""
+        if not self.x_size or self.size > MAX_ROW_VALUES:
             raise ValueError(
                 f"One observation and its covariates must hold from 1 to {MAX_ROW_VALUES:,} "
-                f"numbers, but they hold {self.size:,}. Thin or summarise them."
+                f"numbers, but they hold {self.size:,}. A series of up to {SERIES_VARIABLES} "
+                f"variables may hold {MAX_SERIES_VALUES:,}. {cause}Thin or summarise them."
             )
+
+    @property
+    def is_series(self) -> bool:
+        """Whether a row can be read as `[T]` or `[T, K]`, with few covariates at each step."""
+        shaped = 0 < len(self.x) < 3 and 0 < self.variables <= SERIES_VARIABLES and self.x[0] > 1
+        return shaped and self.covariates <= SERIES_COVARIATES
+
+    @property
+    def is_long_series(self) -> bool:
+        return self.is_series and self.x[0] >= LONG_SERIES
+
+    @property
+    def variables(self) -> int:
+        return math.prod(self.x[1:])
+
+    @property
+    def has_timed_covariates(self) -> bool:
+        return self.context is not None and self.context[:1] == self.x[:1]
+
+    @property
+    def covariates(self) -> int:
+        """How many each step of a series has."""
+        return self.context_size // (self.x[0] if self.has_timed_covariates else 1)
+
+    def as_series(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Flat rows as values `[N, T, K]` and covariates `[N, T, C]`."""
+        context, x = np.split(rows, [self.context_size], 1)
+        each = (len(rows), self.x[0] if self.has_timed_covariates else 1, self.covariates)
+        context = np.broadcast_to(context.reshape(each), (len(rows), self.x[0], self.covariates))
+        return x.reshape(len(rows), self.x[0], self.variables), context
+
+    def read_series(self, x: Any, context: Any, ahead: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The same for a user's series of any length, whose covariates go on `ahead` of them."""
+        values = as_observed(x)
+        bare = self.variables == 1 and (values.ndim == 1 or values.shape[-1] != 1)
+        axes = (values[..., None] if bare else values).shape
+        if not 1 < len(axes) < 4 or axes[-1] != self.variables:
+            raise ValueError(
+                f"`x` must be a series [T{f', {self.variables}' * (self.variables > 1)}] or "
+                f"several, but it has shape {values.shape}."
+            )
+        count, steps = math.prod(axes[:-2]), axes[-2]
+        timed = self.has_timed_covariates
+        if steps * self.variables > MAX_SERIES_VALUES:
+            RowShapes(axes[-2:], None)
+        wanted = (count, steps + ahead if timed else 1, self.covariates)
+        given = np.zeros(0) if context is None else as_finite(np.atleast_1d(context), "context")
+        if given.size != math.prod(wanted) or (timed and wanted[1] not in given.shape):
+            each = f"of {wanted[1]:,} steps" if timed else "series"
+            raise ValueError(
+                f"`context` must hold {self.covariates} covariates for each {each}, but it has "
+                f"shape {given.shape}."
+            )
+        context = np.broadcast_to(given.reshape(wanted), (count, steps + ahead, self.covariates))
+        return values.reshape(count, steps, self.variables), context
 
     @property
     def x_size(self) -> int:

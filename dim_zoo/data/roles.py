@@ -24,6 +24,7 @@ _SYNONYMS = {
     "prey": ("hare", "hares"),
     "predator": ("predators", "lynx"),
     "infected": ("positive", "positives"),
+    "cases": ("new cases", "incidence", "infected", "ill", "in bed", "count", "counts"),
 }
 
 

@@ -118,6 +118,12 @@ def tame(z: np.ndarray) -> np.ndarray:
     return inner + np.arcsinh(z - inner)
 
 
+def untame(z: np.ndarray) -> np.ndarray:
+    """The inverse of `tame`."""
+    inner = z.clip(-3, 3)
+    return inner + np.sinh(z - inner)
+
+
 def _quantiles(x: np.ndarray) -> np.ndarray:
     """Each column's quantiles at `LEVELS`, ignoring NaN."""
     ordered = np.sort(x, 0)

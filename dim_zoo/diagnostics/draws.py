@@ -161,6 +161,10 @@ def _study_notes(model: Any) -> list[str]:
 def _notes(model: Any) -> list[str]:
     report, misfit = model.report, model.misfit
     cost = f"N = {report.observations:,}; {report.simulations:,} simulations"
+    if report.solutions:
+        cost = (
+            f"N = {report.observations:,}; the known density, from {report.solutions:,} solutions"
+        )
     cost += f" and {report.stored:,} stored ones" if report.stored else ""
     notes = [cost + (f", of which {report.failed:,} failed." if report.failed else ".")]
     if report.beyond_table > TABLE_EDGE:

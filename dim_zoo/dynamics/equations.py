@@ -7,7 +7,7 @@ D terms of the same kind. Rows never meet, so XLA turns a field into a few vecto
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -34,28 +34,48 @@ class Equation:
     positive: bool = False
 
     def f(self, t: tf.Tensor, state: State) -> State:
-        return self._evaluate(self.drift, t, state, "drift")
+        return _as_state(call(self.drift, t, state, self.params, "drift"), state, "drift")
 
     def g(self, t: tf.Tensor, state: State) -> State:
-        if callable(self.diffusion):
-            return self._evaluate(self.diffusion, t, self.reflect(state), "diffusion")
-        return _as_state(self.diffusion, state, "diffusion")
+        terms = self.diffusion
+        if callable(terms):
+            terms = call(terms, t, self.reflect(state), self.params, "diffusion")
+        return _as_state(terms, state, "diffusion")
 
-    def _evaluate(self, field: Field, t: tf.Tensor, state: State, name: str) -> State:
-        try:
-            terms = field(t, state, self.params)
-        except Exception as error:
-            raise RuntimeError(
-                f"The {name} raised {type(error).__name__}: {str(error)[:200]}\n"
-                f"It is called as {name}(t, state, params), with a tuple of {len(state)} tensors "
-                f"and a dict of {list(self.params)}. It is compiled: use `tf` functions in place "
-                "of NumPy's, and `tf.where` in place of `if`."
-            ) from error
-        return _as_state(terms, state, name)
+    def with_integrals(self, size: int, rates: Field) -> Equation:
+        """This equation in `size` variables, followed by the integral of each of the `rates`."""
+
+        def drift(t: tf.Tensor, state: State, params: Params) -> State:
+            own = replace(self, params=params).f(t, state[:size])
+            return *own, *rates(t, state[:size], params)
+
+        def diffusion(t: tf.Tensor, state: State, params: Params) -> State:
+            return *replace(self, params=params).g(t, state[:size]), *[0.0] * len(state[size:])
+
+        return replace(self, drift=drift, diffusion=None if self.diffusion is None else diffusion)
 
     def reflect(self, state: State) -> State:
         """Mirror at zero, which is exact for Brownian motion; clipping is only of order ½."""
         return tuple(tf.abs(x) for x in state) if self.positive else state
+
+
+class FieldError(RuntimeError):
+    """A user's function of the state raised an error."""
+
+
+def call(field: Callable, t: tf.Tensor, state: State, params: Params, name: str) -> Any:
+    """A user's function of the state, with an error that says how it is called."""
+    try:
+        return field(t, state, params)
+    except FieldError:
+        raise
+    except Exception as error:
+        raise FieldError(
+            f"The {name} raised {type(error).__name__}: {str(error)[:200]}\n"
+            f"It is called as {name}(t, state, params), with a tuple of {len(state)} tensors of "
+            f"{state[0].dtype.name} and a dict of {list(params)}. It is compiled: use `tf` "
+            "functions in place of NumPy's, and `tf.where` in place of `if`."
+        ) from error
 
 
 def _as_state(terms: Any, like: State, name: str) -> State:
@@ -92,3 +112,10 @@ def sir(t: tf.Tensor, state: State, params: Params) -> State:
     susceptible, infected = state
     infections = params["contact"] * susceptible * infected
     return -infections, infections - params["recovery"] * infected
+
+
+def seir(t: tf.Tensor, state: State, params: Params) -> State:
+    """The same, where the exposed become infectious at the rate `onset`."""
+    susceptible, exposed, infected = state
+    infections, onsets = params["contact"] * susceptible * infected, params["onset"] * exposed
+    return -infections, infections - onsets, onsets - params["recovery"] * infected

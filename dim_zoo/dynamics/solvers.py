@@ -2,24 +2,29 @@
 
 "rk4" follows the drift with Runge-Kutta steps whose size each row sets for itself. Noise is split
 from the drift and added at the two Gauss-Legendre points of each step h, which leaves a weak error
-of order g²h⁴ + g⁴h². "euler_maruyama" is the plain scheme with a fixed step, of weak order 1.
+of order g²h⁴ + g⁴h². "rosenbrock" is the same with a step for stiff drifts, in float64.
+"euler_maruyama" is the plain scheme with a fixed step, of weak order 1.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from dim_zoo.dynamics.equations import Equation, State
 from dim_zoo.dynamics.noise import normal
+from dim_zoo.dynamics.stiff import rosenbrock_step
 
-SOLVERS = ("rk4", "euler_maruyama")
+SOLVERS = ("rk4", "rosenbrock", "euler_maruyama")
 TOLERANCE = 3e-6
-MAX_ATTEMPTS = 2_000  # Runge-Kutta steps between two stops, after which a row has failed
-MAX_STEPS = 100_000  # fixed steps in one series
+MAX_ATTEMPTS = 2_000  # adaptive steps between two stops, after which a row has failed
+MAX_STEPS = 4_000_000  # fixed steps in one series
 
 _GAUSS_POINTS = (0.5 - math.sqrt(3) / 6, 0.5 + math.sqrt(3) / 6)
 
@@ -72,20 +77,29 @@ def diffusion_step(
 
 
 def follow_drift(
-    equation: Equation, start: tf.Tensor, span: tf.Tensor, x: State, h: tf.Tensor, tolerance: float
+    equation: Equation,
+    start: tf.Tensor,
+    span: tf.Tensor,
+    x: State,
+    h: tf.Tensor,
+    tolerance: float,
+    stiff: bool = False,
 ) -> tuple[State, tf.Tensor]:
     """Solve the ODE over `span`, from trial steps `h` `[B]`; give the state and the next steps.
 
     A row that blows up, or is too stiff to arrive in MAX_ATTEMPTS steps, ends as NaN.
     """
+    take_step, shortest, attempts = (
+        (rosenbrock_step, 1e-24, 10 * MAX_ATTEMPTS) if stiff else (rk4_step, 1e-9, MAX_ATTEMPTS)
+    )
 
     def attempt(left: tf.Tensor, x: State, h: tf.Tensor) -> tuple[tf.Tensor, State, tf.Tensor]:
         taken = tf.minimum(h, left)
-        new, gap = rk4_step(equation, start + (span - left), x, taken)
+        new, gap = take_step(equation, start + (span - left), x, taken)
         sizes = [tf.maximum(tf.abs(a), tf.abs(b)) for a, b in zip(x, new)]
         floor = 1e-12 * sum(sizes) + 1e-30  # lets a variable grow from exactly zero
         error = sum(tf.abs(e) / (size + floor) for e, size in zip(gap, sizes)) / tolerance
-        factor = 0.85 * tf.math.rsqrt(tf.sqrt(error))
+        factor = 0.85 * (error ** (-1 / 3) if stiff else tf.math.rsqrt(tf.sqrt(error)))
         factor = tf.where(factor > 0.2, tf.minimum(factor, 4.0), 0.2)  # NaN shrinks the step too
         good = error <= 1
         return (
@@ -95,13 +109,87 @@ def follow_drift(
         )
 
     def under_way(left: tf.Tensor, x: State, h: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_any((left > 0) & (h > 1e-9 * span))
+        return tf.reduce_any((left > 0) & (h > shortest * span))
 
     left, x, h = tf.while_loop(
-        under_way, attempt, (span + tf.zeros_like(h), x, h), maximum_iterations=MAX_ATTEMPTS
+        under_way, attempt, (span + tf.zeros_like(h), x, h), maximum_iterations=attempts
     )
     failed = left > 0
-    return tuple(tf.where(failed, np.nan, a) for a in x), tf.where(failed, 0.0, h)
+    return tuple(tf.where(failed, np.nan * a, a) for a in x), tf.where(failed, 0 * h, h)
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """A solver with its settings; see `solve`."""
+
+    solver: str
+    tolerance: float
+    seed: tf.Tensor | None
+
+    def cast(self, values: Any) -> Any:
+        """A nest of tensors in the solver's precision."""
+        dtype = tf.float64 if self.solver == "rosenbrock" else tf.float32
+        return tf.nest.map_structure(lambda a: tf.cast(a, dtype), values)
+
+    def prepared(self, equation: Equation) -> Equation:
+        """The equation with its parameters in that precision."""
+        if self.solver != "rosenbrock":
+            return equation
+        return replace(equation, params=self.cast(dict(equation.params)))
+
+    def advance(
+        self, equation: Equation, stream: tf.Tensor, stop: Sequence[Any], x: State, h: tf.Tensor
+    ) -> tuple[State, tf.Tensor]:
+        """To the end of a `stop`: its start, its span of drift and its span of noise."""
+        (start, span, noise), noisy, shape = stop, equation.diffusion is not None, x[0].shape
+        size, rows = len(x), tf.shape(x[0])[0]
+
+        def increments() -> State:
+            draws = self.cast(normal([size, rows], self.seed, 2 * stream))
+            return tuple(tf.unstack(tf.sqrt(noise) * draws, size))
+
+        def add_noise() -> State:
+            coins = normal([2 * size, rows], self.seed, 2 * stream + 1) > 0
+            signs = tf.unstack(self.cast(tf.where(coins, 1.0, -1.0)), 2 * size)
+            return diffusion_step(equation, start + span, x, noise, increments(), signs)
+
+        if self.solver == "euler_maruyama":
+            x = euler_maruyama_step(equation, start, x, span, increments() if noisy else None)
+        else:
+            stiff = self.solver == "rosenbrock"
+            x, h = follow_drift(equation, start, span, x, h, self.tolerance, stiff)
+            if noisy:
+                x = tf.cond(tf.reduce_any(noise > 0), add_noise, lambda: x)
+        return tuple(tf.ensure_shape(a, shape) for a in x), h
+
+    def cross(
+        self,
+        equation: Equation,
+        step: float | None,
+        start: tf.Tensor,
+        span: tf.Tensor,
+        x: State,
+        carried: tuple[tf.Tensor, tf.Tensor],
+    ) -> tuple[State, tuple[tf.Tensor, tf.Tensor]]:
+        """Over a `span` that differs between rows. It carries the next stream and trial steps."""
+        euler, noisy = self.solver == "euler_maruyama", equation.diffusion is not None
+        count = tf.constant(100 if euler else 2 if noisy else 1)
+        if step:
+            count = tf.maximum(
+                tf.cast(tf.math.ceil(tf.reduce_max(span) / step - 1e-4), tf.int32), 1
+            )
+        length, pattern = span / self.cast(count), _pattern(1, noisy and not euler)
+        begins, spans, noises = (self.cast(row) for row in pattern)
+
+        def advance(i: tf.Tensor, x: State, h: tf.Tensor) -> tuple:
+            done, part = i // len(pattern[0]), i % len(pattern[0])
+            begin = start + length * (self.cast(done) + begins[part])
+            stop = begin, length * spans[part], length * noises[part]
+            return i + 1, *self.advance(equation, carried[0] + i, stop, x, h)
+
+        stops = count * len(pattern[0])
+        _, x, h = tf.while_loop(lambda i, *_: i < stops, advance, (0, x, carried[1]))
+        return x, (carried[0] + stops, h)
 
 
 def solve(
@@ -114,6 +202,7 @@ def solve(
     solver: str = "rk4",
     tolerance: float = TOLERANCE,
     seed: tf.Tensor | None = None,
+    counters: Sequence[int] = (),
 ) -> tf.Tensor:
     """The state at each of `times`, `[B, T, D]`, from `initial` at `start_time`.
 
@@ -123,32 +212,18 @@ def solve(
             under "rk4" and a hundred under "euler_maruyama". An ODE under "rk4" needs none.
         tolerance: the relative error allowed to the third-order estimate of each Runge-Kutta step.
         seed: int32 `[2]`, for an SDE.
+        counters: the variables that go back to zero after each of `times`.
     """
     noisy = equation.diffusion is not None
     stops = plan(times, start_time, step, solver, noisy)
-    starts, spans, noise_spans = (tf.constant(column, tf.float32) for column in stops[:3])
-    slots = tf.constant(stops[3], tf.int32)
-    shape = [len(initial), tf.shape(initial[0])[0]]
-
-    def increments(i: tf.Tensor) -> State:
-        return tuple(tf.unstack(tf.sqrt(noise_spans[i]) * normal(shape, seed, 2 * i), shape[0]))
-
-    def add_noise(i: tf.Tensor, x: State) -> State:
-        coins = normal([2 * shape[0], shape[1]], seed, 2 * i + 1) > 0
-        signs = tf.unstack(tf.where(coins, 1.0, -1.0), 2 * shape[0])
-        t = starts[i] + spans[i]
-        return diffusion_step(equation, t, x, noise_spans[i], increments(i), signs)
+    stepper, slots = Stepper(solver, tolerance, seed), tf.constant(stops[3], tf.int32)
+    equation, (initial, columns) = stepper.prepared(equation), stepper.cast((initial, stops[:3]))
+    kept = stepper.cast(np.diff(stops[3], append=np.inf) == 0)
 
     def advance(i: tf.Tensor, x: State, h: tf.Tensor, path: tf.TensorArray) -> tuple:
-        if solver == "euler_maruyama":
-            dw = increments(i) if noisy else None
-            x = euler_maruyama_step(equation, starts[i], x, spans[i], dw)
-        else:
-            x, h = follow_drift(equation, starts[i], spans[i], x, h, tolerance)
-            if noisy:
-                x = tf.cond(noise_spans[i] > 0, lambda: add_noise(i, x), lambda: x)
-        x = tf.nest.map_structure(lambda a: tf.ensure_shape(a, initial[0].shape), x)
-        return i + 1, x, h, path.write(slots[i], tf.stack(x))
+        x, h = stepper.advance(equation, i, tf.unstack(columns[:, i], 3), x, h)
+        path = path.write(slots[i], tf.cast(tf.stack(x), tf.float32))
+        return i + 1, tuple(a * kept[i] if j in counters else a for j, a in enumerate(x)), h, path
 
     first_step = tf.zeros_like(initial[0]) + max(stops[1].max(), 1e-30)
     path = tf.TensorArray(tf.float32, len(times), element_shape=tf.stack(initial).shape)
@@ -181,27 +256,36 @@ def plan(
             f"{np.array2string(times, threshold=12)} with start_time {edges[0]}."
         )
 
-    euler = solver == "euler_maruyama"
-    if step is None and (euler or noisy) and gaps.any():
-        step = float(np.median(gaps[gaps > 0])) / (100 if euler else 2)
-    counts = np.ceil(gaps / (step or np.inf) - 1e-6).clip(1)
+    counts = np.ceil(gaps / (step or usual_step(gaps, solver, noisy) or np.inf) - 1e-6).clip(1)
     if counts.sum() > MAX_STEPS:
         raise ValueError(
             f"A series would take {counts.sum():,.0f} steps, and the limit is {MAX_STEPS:,}. "
             "Give a longer step or fewer times."
         )
 
-    stops = []
-    for slot, (edge, gap, count) in enumerate(zip(edges, gaps, counts.astype(int))):
-        h = gap / count
-        if noisy and not euler:
-            inner = (np.arange(count)[:, None] + _GAUSS_POINTS).ravel()
-            noise = np.append(np.full(2 * count, h / 2), 0)
-        else:
-            inner, noise = np.arange(1, count), np.full(count, h)
-        knots = edge + h * np.concatenate([[0], inner, [count]])
-        stops.append([knots[:-1], np.diff(knots), noise, np.full(len(noise), slot)])
-    return np.concatenate(stops, axis=1)
+    split = noisy and solver != "euler_maruyama"
+    patterns = list(map(functools.cache(lambda count: _pattern(count, split)), counts.tolist()))
+    slots = np.repeat(np.arange(len(gaps)), [pattern.shape[1] for pattern in patterns])
+    stops = np.hstack(patterns) * (gaps / counts)[slots]
+    return np.vstack([edges[slots] + stops[0], stops[1:], slots])
+
+
+def usual_step(gaps: np.ndarray, solver: str, noisy: bool) -> float | None:
+    """The default `step` for these gaps between times; None if the solver needs none."""
+    euler = solver == "euler_maruyama"
+    if not ((euler or noisy) and gaps.any()):
+        return None
+    return float(np.median(gaps[gaps > 0])) / (100 if euler else 2)
+
+
+def _pattern(count: float, split: bool) -> np.ndarray:
+    """The stops of `count` steps of unit length. With `split`, noise comes at Gauss's points."""
+    inner, noise = np.arange(1, count), np.ones(int(count))
+    if split:
+        inner = (np.arange(count)[:, None] + _GAUSS_POINTS).ravel()
+        noise = np.append(np.full(len(inner), 0.5), 0)
+    knots = np.concatenate([[0], inner, [count]])
+    return np.stack([knots[:-1], np.diff(knots), noise])
 
 
 def _move(x: State, h: tf.Tensor | float, *slopes: tuple[float, State]) -> State:

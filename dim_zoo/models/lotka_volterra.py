@@ -10,7 +10,8 @@ import numpy as np
 from tensorflow_probability import distributions as tfd
 
 from dim_zoo.dynamics import equations
-from dim_zoo.models.ode import ODEModel, Quantity, complete_prior, names
+from dim_zoo.dynamics.design import Quantity, names
+from dim_zoo.models.ode import ODEModel, complete_prior
 
 SPECIES = ("prey", "predator")
 RATES = ("birth", "predation", "death", "conversion")

@@ -4,63 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from dim_zoo.data.checks import check_choice, check_count
+from dim_zoo.data.checks import check_choice, check_count, check_size
 from dim_zoo.data.observations import RowShapes, as_observed, with_mask
 from dim_zoo.dynamics import measurement, solvers
-from dim_zoo.dynamics.equations import Equation, Field, Params, State
-from dim_zoo.dynamics.noise import normal
+from dim_zoo.dynamics.design import FUNCTION, Design, Quantity, names, quantities
+from dim_zoo.dynamics.equations import Field, Params, State
+from dim_zoo.dynamics.forecasts import Propagator, later_times
+from dim_zoo.dynamics.system import System, measured_names
 from dim_zoo.models.simulator import SimulatorModel
+from dim_zoo.simulation.direct.known import KnownHead
 from dim_zoo.simulation.prior.reading import named_laws, parents_first
 from dim_zoo.simulation.simulator import CompiledSimulator, Output, Simulator
 
-Quantity = float | str
-"""A known number, or the name of a parameter to infer."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """All of an `ODEModel` but its functions and prior, as it is saved."""
-
-    times: list[float]
-    initial: dict[str, Quantity]
-    diffusion: list[Quantity] | str | None
-    noise: list[Quantity] | None
-    noise_law: str
-    trials: int | None
-    observed: list[str] | str
-    vary: list[str]
-    positive: bool
-    start_time: float | None
-    solver: str
-    step: float | None
-    tolerance: float
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the measured variables."""
-        return [self.observed] if isinstance(self.observed, str) else self.observed
-
-
-_FUNCTION = "<function>"  # stands in a design for a diffusion function, which is never saved
+_SCALE = " scale"  # among the local latents, under a name that no parameter has
 
 
 class _CountingSimulator(CompiledSimulator):
     """A compiled simulator whose output is the level of counts, which are then drawn."""
 
-    def __init__(self, function: Callable[..., Any], trials: int | None, exact: bool) -> None:
+    def __init__(self, function: Callable[..., Any], law: measurement.Law, exact: bool) -> None:
         super().__init__(function, exact)
-        self.trials = trials
+        self.law = law
 
     def __call__(self, params: Any, context: Any, rng: np.random.Generator) -> Output:
         level, z = super().__call__(params, context, rng)
-        return measurement.count(level, self.trials, rng), z
+        scale = z.pop(_SCALE).reshape(len(level), 1, *level.shape[2:])
+        return self.law.sample(level, scale, rng), z
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -69,9 +47,10 @@ class ODEModel(SimulatorModel):
 
         β_n = β · exp(spread · ε_n)            for the parameters in `vary`; otherwise β_n = β
         dz_n = f(t, z_n, β_n) dt + g dW,       z_n(start_time) = initial
-        x_n = z_n(times) with measurement noise                      x: [N, T, K]
+        x_n = observe(z_n(times)) with measurement noise             x: [N, T, K]
 
-    The likelihood of x is never written down: it is implicit in the solver.
+    If measurement is the only noise, its density is the ratio head and the posterior is exact.
+    Otherwise the likelihood is implicit in the solver, and is learned from simulations.
 
     >>> import dim_zoo as dz
     >>> from tensorflow_probability import distributions as tfd
@@ -88,43 +67,61 @@ class ODEModel(SimulatorModel):
     >>> model.simulate({"stiffness": 1.5, "noise": 0.1}, 100).shape  # what `fit` takes
     (100, 4, 2)
 
-    Wherever a quantity is asked for, give a number if it is known, or the name of a parameter.
+    Wherever a quantity is asked for, give a number if it is known, or the name of a parameter or
+    a covariate.
 
     Args:
         drift: f, as `drift(t, state, params)`. `state` holds a tensor `[B]` for each variable and
             `params` one for each parameter; it returns a term for each variable. It is compiled,
             so write it with arithmetic and `tf` functions.
         prior: a law for each parameter, by name, as `SimulatorModel` takes them.
-        times: the T increasing times at which every series is measured.
+        times: the T increasing times at which every series is measured; or their number, if each
+            series has its own.
         initial: a quantity for each variable, as a dict by name or as a list.
         diffusion: g: a quantity, one for each variable, or a function like `drift`.
         noise: the scale of the measurement noise: a quantity, or one for each measured variable.
-        noise_law: "normal", "lognormal", "poisson" or "binomial".
+        noise_law: "normal", "lognormal", "poisson", "binomial" or "negative_binomial".
         trials: the number of trials in a binomial measurement.
+        observe: what is measured, as a function like `drift` that returns one term, or a list or
+            dict of them. By default it is the state.
         observed: the names of the measured variables; all by default. One name, not in a list,
             makes the data `[N, T]`.
+        incidence: True, or the names of the terms of `observe` that are rates. What is measured is
+            then their integral since the time before.
+        covariates, doses, inputs: names of what each series has of its own; see `context`.
+        known_density: False learns the likelihood from simulations even where it is known.
         vary: parameters that differ from series to series. Each gains a parameter `NAME_spread`,
             HalfNormal(0.5) unless the prior has it; `sample_locals` gives each series' own value.
         positive: keep the variables from going below zero, by reflecting the process noise.
-        start_time: when the state is `initial`; by default the first of `times`.
+        start_time: when the state is `initial`; by default the first time or dose, and with
+            `incidence` one gap earlier.
         solver, step, tolerance: see `dim_zoo.dynamics.solve`.
         **options: those of `SimulatorModel`.
     """
 
-    functions = ("drift", "diffusion")
+    functions: tuple[str, ...] = ("drift", "diffusion", "observe")
+    drift: Any
+    diffusion: Any
+    observe: Any
 
     def __init__(
         self,
         drift: Field | None,
         prior: Mapping[str, Any],
-        times: Sequence[float] | np.ndarray,
+        times: Sequence[float] | np.ndarray | int,
         initial: Mapping[str, Quantity] | Sequence[Quantity],
         *,
         diffusion: Quantity | Sequence[Quantity] | Field | None = None,
         noise: Quantity | Sequence[Quantity] | None = None,
         noise_law: str = "normal",
         trials: int | None = None,
+        observe: Callable | None = None,
         observed: str | Sequence[str] | None = None,
+        incidence: bool | str | Sequence[str] = False,
+        covariates: str | Sequence[str] = (),
+        doses: str | Sequence[str] = (),
+        inputs: str | Sequence[str] = (),
+        known_density: bool = True,
         vary: str | Sequence[str] = (),
         positive: bool = False,
         start_time: float | None = None,
@@ -134,49 +131,81 @@ class ODEModel(SimulatorModel):
         **options: Any,
     ) -> None:
         prior = named_laws(prior)
+        vary = [check_choice(name, "vary", prior) for name in names(vary)]
+        spreads = {f"{n}_spread": tfd.HalfNormal(0.5) for n in vary if f"{n}_spread" not in prior}
+        super().__init__(None, {**prior, **spreads}, **options)
         if not isinstance(initial, Mapping):
             values = [initial] if np.ndim(initial) == 0 else initial
             initial = {f"x{i}": value for i, value in enumerate(values)}  # type: ignore[misc]
-        if not isinstance(observed, str):
+        covariates, inputs = names(covariates), names(inputs)
+        if observe is not None and observe != FUNCTION:
+            trial = self.trial_params(covariates + inputs)
+            observed = measured_names(observe, observed, len(initial), trial)
+        elif not isinstance(observed, str):
             observed = list(initial if observed is None else observed)
-        columns = [observed] if isinstance(observed, str) else observed
-        for name in columns:
+        columns = names(observed)
+        for name in () if observe else columns:
             check_choice(name, "observed", initial)
-        vary = [check_choice(name, "vary", prior) for name in names(vary)]
-        if not 1e-7 <= tolerance <= 1e-2:
-            raise ValueError(f"`tolerance` must be from 1e-7 to 0.01, but it is {tolerance!r}.")
-        solvers.plan(times, start_time, step, solver, noisy=diffusion is not None)
-        is_function = callable(diffusion) or (isinstance(diffusion, str) and diffusion == _FUNCTION)
+        incidence = columns * incidence if isinstance(incidence, bool) else names(incidence)
+        if isinstance(times, Integral):
+            times = check_count(times, "times", 1 + bool(incidence))
+        else:
+            solvers.plan(times, start_time, step, solver, noisy=diffusion is not None)
+            times = np.asarray(times, float).tolist()
+            if incidence and start_time is None and len(times) > 1:
+                start_time = 2 * times[0] - times[1]
+        is_function = callable(diffusion) or (isinstance(diffusion, str) and diffusion == FUNCTION)
 
-        def quantities(values: Any, name: str, size: int) -> Any:
-            return values if values is None else _quantities(values, name, size, prior)
+        def checked(values: Any, name: str, size: int) -> Any:
+            return (
+                values if values is None else quantities(values, name, size, [*prior, *covariates])
+            )
 
-        design = Design(
-            times=np.asarray(times, float).tolist(),
-            initial=dict(zip(initial, quantities([*initial.values()], "initial", len(initial)))),
-            diffusion=_FUNCTION
-            if is_function
-            else quantities(diffusion, "diffusion", len(initial)),
-            noise=quantities(noise, "noise", len(columns)),
+        self.design = Design(
+            times=times,
+            initial=dict(zip(initial, checked([*initial.values()], "initial", len(initial)))),
+            diffusion=FUNCTION if is_function else checked(diffusion, "diffusion", len(initial)),
+            noise=checked(noise, "noise", len(columns)),
             noise_law=check_choice(noise_law, "noise_law", measurement.NOISE_LAWS),
             trials=check_count(trials, "trials") if noise_law == "binomial" else None,
+            observe=None if observe is None else FUNCTION,
             observed=observed,
+            incidence=incidence,
             vary=vary,
+            covariates=covariates,
+            doses=[check_choice(name, "doses", initial) for name in names(doses)],
+            inputs=inputs,
             positive=bool(positive),
             start_time=None if start_time is None else float(start_time),
-            solver=solver,
+            solver=check_choice(solver, "solver", solvers.SOLVERS),
             step=None if step is None else float(step),
             tolerance=float(tolerance),
+            known_density=bool(known_density),
         )
-        spreads = {f"{n}_spread": tfd.HalfNormal(0.5) for n in vary if f"{n}_spread" not in prior}
-        super().__init__(None, {**prior, **spreads}, **options)
-        self.design = design
-        self.drift, self.diffusion = drift, diffusion if callable(diffusion) else None
+        self.design.check(prior)
+        self.check_incidence()
+        ODEModel.attach(self, (drift, diffusion, observe))
+
+    def check_incidence(self) -> None:
+        """Hook: refuse an `incidence` that has no meaning."""
+        for name in self.design.incidence:
+            check_choice(name, "incidence", self.design.columns)
+            if not self.design.observe:
+                raise ValueError(
+                    "An incidence is the integral of a rate, but there is no `observe` to give it. "
+                    "Pass `observe=lambda t, state, params: rate`."
+                )
+
+    def trial_params(self, others: Sequence[str]) -> Params:
+        """A few draws of the prior as tensors, and a 1 for each of these other names."""
+        params = self.sample_prior(37, seed=0) | dict.fromkeys(others, np.ones(37))
+        return {name: tf.constant(value, tf.float32) for name, value in params.items()}
 
     @property
     def times(self) -> np.ndarray:
-        """The times of measurement, `[T]`."""
-        return np.array(self.design.times)
+        """The times of measurement, `[T]`; if each series has its own, only their positions."""
+        times = self.design.times
+        return np.arange(times) if isinstance(times, int) else np.array(times)
 
     @property
     def measured(self) -> list[str]:
@@ -188,53 +217,195 @@ class ODEModel(SimulatorModel):
         """The names of the parameters that differ from series to series."""
         return list(self.design.vary)
 
-    def simulate(self, params: Mapping[str, Any], n: int = 1, seed: int | None = None) -> Any:
-        """`n` series `[n, T, K]`, for one value of each parameter or for `n` of each."""
-        width = len(self.times) * len(self.design.columns)
-        return self.run_simulator(self.repeated(params, n, width), seed=seed)
+    def context(self, given: Any = None, **named: Any) -> np.ndarray:
+        """What each series has of its own, as the array `[N, ·]` that calls take as `context`.
 
-    def replicate_series(self, x: Any, n: int, mask: Any = None, seed: int = 0) -> np.ndarray:
+        By name, or in a dict or DataFrame: `times` `[N, T]`; a number for each covariate; and for
+        each dose and input a pair `(times, values)`. A dose is added to its variable just after any
+        measurement at that time. An input is in `params`, and holds each value from its time on.
+        Each array has one row or N; shorter lists, or NaN, make schedules of unequal length.
+        """
+        if given is not None and not isinstance(given, Mapping | pd.DataFrame):
+            return np.asarray(given)
+        return self.design.context({**({} if given is None else given), **named})
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        """`fit(x)`, or `fit(context, x)` if each series has something of its own."""
+        if y is not None and self.design.own:
+            x = self.context(x)
+            x = x.repeat(np.size(y) // self.design.width, 0) if len(x) == 1 else x
+        return super().fit(x, y, *args, **kwargs)
+
+    def simulate(
+        self, params: Mapping[str, Any], n: int = 1, seed: int | None = None, context: Any = None
+    ) -> Any:
+        """`n` series `[n, T, K]`, for one value of each parameter or for `n` of each.
+
+        With several rows of `context`, there is a series for each.
+        """
+        if (context := self._own(context)) is not None:
+            n = n if len(context) == 1 else len(context)
+            context = np.broadcast_to(context, (check_count(n, "n"), context.shape[1]))
+        return self.run_simulator(self.repeated(params, n, self.design.width), context, seed)
+
+    def replicate_series(
+        self, x: Any, n: int, mask: Any = None, seed: int = 0, context: Any = None
+    ) -> np.ndarray:
         """`n` repeats `[n, N, T, K]` of each series of `x`, at its own values of those that `vary`.
 
         Process and measurement noise are drawn afresh.
         """
-        series = len(self.shapes.read(with_mask(x, mask), None)[0])
+        context = self._own(context)
+        params = self._own_draws(with_mask(x, mask), context, n, seed)
+        rows = len(next(iter(params.values())))
+        paths = self.simulate(
+            params, rows, seed, context if context is None else np.tile(context, (n, 1))
+        )
+        return paths.reshape(n, -1, *paths.shape[1:])
+
+    def forecast(
+        self,
+        x: Any,
+        ahead: Any,
+        n: int = 1000,
+        seed: int | None = None,
+        *,
+        context: Any = None,
+        mask: Any = None,
+    ) -> np.ndarray:
+        """`[n, steps, K]`: measurements of the series `x` at the later times `ahead`.
+
+        A whole number stands for so many steps of the last gap. With process noise, a particle
+        filter finds the state that `x` ends in. See `SimulatorModel.forecast` for the parameters.
+        """
+        self.require_fitted()
+        x, context, rng = with_mask(x, mask), self._own(context), self._generator(seed)
+        series, later = self._one_series(x, context, ahead)
+        check_size(check_count(n, "n") * len(later) * series.shape[1], "The forecasts")
+        if self.vary:
+            params = self._own_draws(x, context, n, int(rng.integers(2**31)))
+        else:
+            params = self.draws_for(x, context, n, rng)
+        if self._propagator is None:
+            self._propagator = Propagator(self.system())
+        paths = self._propagator.forecast(params, series, context, later, rng)
+        return paths[..., 0] if isinstance(self.design.observed, str) else paths
+
+    def forecast_times(self, x: Any, ahead: Any, context: Any = None, mask: Any = None) -> Any:
+        """The times of that forecast."""
+        return self._one_series(with_mask(x, mask), self._own(context), ahead)[1]
+
+    def _one_series(self, x: Any, context: Any, ahead: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`[·, K]` up to its last measurement, and the times after it."""
+        if len(rows := self.shapes.read(x, context)[0]) != 1:
+            raise ValueError(f"A forecast is of one series, but `x` holds {len(rows):,}. Pass one.")
+        series = rows.reshape(self.design.length, -1).astype(np.float64)
+        count = np.flatnonzero(~np.isnan(series).all(1))[-1] + 1
+        return series[:count], later_times(self.design.times_of(context)[0], count, ahead)
+
+    def _own(self, context: Any) -> np.ndarray | None:
+        if (context is None) == bool(self.design.own):
+            raise ValueError(
+                f"Each series has its own {self.design.own}, so pass them as `context`."
+                if self.design.own
+                else "The times belong to the model. Pass the series alone: `fit(x)`."
+            )
+        return None if context is None else np.atleast_2d(self.context(context))
+
+    def _own_draws(self, x: Any, context: Any, n: int, seed: int) -> Params:
+        """`[n · N]`: for each of `n` draws of the posterior, every series' own parameters."""
+        series = len(self.shapes.read(x, context)[0])
         # With one seed, the local latents belong to these same draws of the shared parameters.
         shared = self.sample_posterior(n, seed=seed)
-        own = self.sample_locals(x, n, mask=mask, seed=seed) if self.vary else {}
+        own = self.sample_locals(x, n, context, seed=seed) if self.vary else {}
         params = {name: np.repeat(values, series, axis=0) for name, values in shared.items()}
         for name, values in own.items():
             params[name] = values.reshape(params[name].shape)
             params[f"{name}_spread"] = np.zeros_like(params[f"{name}_spread"])
-        paths = self.simulate(params, n * series, seed)
-        return paths.reshape(n, series, *paths.shape[1:])
+        return params
 
     def adapt(self, x: Any, y: Any) -> None:
-        if y is not None:
-            raise ValueError("The times belong to the model. Pass the series alone: `fit(x)`.")
-        design, series = self.design, as_observed(x)
-        shape = (len(design.times), len(design.columns))
+        self._own(None if y is None else x)
+        design, data = self.design, x if y is None else y
+        series, shape = as_observed(data), (design.length, len(design.columns))
         try:
-            RowShapes(shape, None).read(x, None)
+            RowShapes(shape, None).read(data, None)
         except ValueError as error:
             raise ValueError(
                 f"This model measures {', '.join(design.columns)} at {shape[0]} times, "
                 f"{np.array2string(self.times, threshold=6)}, so it takes series [N, {shape[0]}, "
                 f"{shape[1]}], but `x` has shape {series.shape}. Build a model with your own "
-                "`times=`, or fill up the series and pass `mask=`."
+                f"`times=`{' or `observe=`' * bool(design.observe)}, or fill up the series and "
+                "pass `mask=`."
             ) from error
         if design.noise or design.noise_law in measurement.COUNT_LAWS:
             measurement.check_support(series, design.noise_law, design.trials)
         super().adapt(x, y)
 
+    def choose_head(self, shapes: RowShapes, *trial: Any) -> tuple[dict[str, Any], Any]:  # type: ignore[override]
+        design = self.design
+        known = design.known_density and design.has_density and not design.vary
+        # A cap counts the runs of a costly solver, of which an exact posterior takes many.
+        wanted = self.fit_state.running and self.simulations is None and not self.series
+        if known and wanted and not (self.needs_stack() or self.system().is_random):
+            return {"direct": {}}, None
+        return super().choose_head(shapes, *trial)
+
+    def direct_head(self, shapes: RowShapes, direct: dict[str, Any]) -> keras.Layer:
+        if direct:
+            return super().direct_head(shapes, direct)
+        return KnownHead(self.prior, self.design.law, shapes.x_size, self._solver_of_levels)
+
+    def _solver_of_levels(self) -> Simulator:
+        if self._solver is None:
+            system = self.system()
+
+            @tf.autograph.experimental.do_not_convert
+            def solve(*arguments: Any) -> Any:
+                levels, scales = system.levels(*arguments)
+                return levels, {"scale": scales}
+
+            self._solver = CompiledSimulator(solve, exact=False)
+        return self._solver
+
     def attach(self, simulator: Any) -> None:
-        """Give a loaded model its drift back, or its `(drift, diffusion)` functions."""
-        drift, diffusion = simulator if isinstance(simulator, tuple) else (simulator, None)
-        self.drift, self.diffusion, self._runner = drift, diffusion, None
+        """Give a loaded model its drift back, `(drift, diffusion)`, or its functions by name."""
+        if not isinstance(simulator, Mapping):
+            given = simulator if isinstance(simulator, tuple) else (simulator,)
+            simulator = dict(zip(ODEModel.functions, given))
+        for name, function in simulator.items():
+            check_choice(name, "each function's name", ODEModel.functions)
+            setattr(self, name, function if callable(function) else None)
+        self._runner = None
+        self._solver: Simulator | None = None
+        self._propagator: Propagator | None = None
 
     @property
     def has_simulator(self) -> bool:
-        return callable(self.drift)
+        return not self.missing_functions()
+
+    def missing_functions(self) -> list[str]:
+        """Hook: the names of the functions that a loaded model lacks."""
+        design = self.design
+        needed = ["drift", *(n for n in ("diffusion", "observe") if getattr(design, n) == FUNCTION)]
+        return [name for name in needed if getattr(self, name) is None]
+
+    def system(self) -> System:
+        """Hook: the design with its functions."""
+        self.require_functions()
+        return System(self.design, self.drift, self.diffusion, self.observe, self.initial_state)
+
+    def require_functions(self) -> None:
+        if missing := self.missing_functions():
+            needed = (
+                "drift"
+                if missing == ["drift"]
+                else f"{{{', '.join(f'{n!r}: ...' for n in missing)}}}"
+            )
+            raise ValueError(
+                "This needs the equations as functions, and a saved model never holds them. Pass "
+                f"them to the constructor, or load with `dim_zoo.load(path, simulator={needed})`."
+            )
 
     def initial_state(self, values: State) -> State:
         """Hook: the solver's state, from the values of `initial`."""
@@ -242,46 +413,21 @@ class ODEModel(SimulatorModel):
 
     def runner(self) -> Simulator:
         if self._runner is None and self.design.noise_law in measurement.COUNT_LAWS:
-            self._runner = _CountingSimulator(
-                self.compiled_simulator(), self.design.trials, exact=self.simulations is not None
-            )
+            exact = self.simulations is not None
+            self._runner = _CountingSimulator(self.compiled_simulator(), self.design.law, exact)
         return super().runner()
 
     def compiled_simulator(self) -> Callable[..., Any]:
-        design, drift = self.design, self.drift
-        if not callable(drift) or (design.diffusion == _FUNCTION and self.diffusion is None):
-            needed = "(drift, diffusion)" if design.diffusion == _FUNCTION else "drift"
-            raise ValueError(
-                "This needs the equations as functions, and a saved model never holds them. Pass "
-                f"them to the constructor, or load with `dim_zoo.load(path, simulator={needed})`."
-            )
+        design, system = self.design, self.system()
 
         @tf.autograph.experimental.do_not_convert
-        def simulate(params: Params, seed: tf.Tensor) -> Any:
-            own = {
-                name: _scatter(params[name], params[f"{name}_spread"], seed, stream=-2 - i)
-                for i, name in enumerate(design.vary)
-            }
-            params = {**params, **own}
-            zeros = tf.zeros(tf.shape(next(iter(params.values())))[:1])
-
-            def values(quantities: Any) -> State:
-                return tuple(zeros + (params[q] if isinstance(q, str) else q) for q in quantities)
-
-            diffusion = self.diffusion or (design.diffusion and values(design.diffusion))
-            path = solvers.solve(
-                Equation(drift, params, diffusion or None, design.positive),
-                self.initial_state(values(design.initial.values())),
-                design.times,
-                start_time=design.start_time,
-                step=design.step,
-                solver=design.solver,
-                tolerance=design.tolerance,
-                seed=seed,
-            )
-            x = tf.gather(path, [[*design.initial].index(c) for c in design.columns], axis=2)
-            if design.noise:
-                x = measurement.blur(x, design.noise_law, tf.stack(values(design.noise), 1), seed)
+        def simulate(params: Params, seed: tf.Tensor, context: tf.Tensor | None = None) -> Any:
+            own = system.scattered(params, seed)
+            x, scales = system.levels({**params, **own}, seed, context)
+            if design.noise_law in measurement.COUNT_LAWS:
+                own[_SCALE] = scales
+            elif design.noise:
+                x = measurement.blur(x, design.noise_law, scales, seed)
             x = x[..., 0] if isinstance(design.observed, str) else x
             return (x, own) if own else x
 
@@ -290,11 +436,6 @@ class ODEModel(SimulatorModel):
     def get_config(self) -> dict[str, Any]:
         design = dataclasses.asdict(self.design)
         return {**super().get_config(), **design, "drift": None}
-
-
-def names(value: str | Sequence[str]) -> list[str]:
-    """One name or several, as a list."""
-    return [value] if isinstance(value, str) else list(value)
 
 
 def complete_prior(
@@ -311,27 +452,3 @@ def complete_prior(
     for name in given:
         check_choice(name, "each name in prior", wanted)
     return {name: known[name] for name in wanted if name in known}
-
-
-def _scatter(centre: tf.Tensor, spread: tf.Tensor, seed: tf.Tensor, stream: int) -> tf.Tensor:
-    noise = tf.transpose(normal(tf.shape(centre), seed, stream))  # rows last, to broadcast
-    return centre * tf.exp(tf.transpose(tf.transpose(spread) * noise))
-
-
-def _quantities(values: Any, name: str, size: int, prior: Mapping[str, Any]) -> list[Quantity]:
-    values = [values] * size if np.ndim(values) == 0 else list(values)
-    if len(values) != size or not size:
-        raise ValueError(
-            f"`{name}` must be one quantity, or one for each of {size} variables, "
-            f"but it has {len(values)}."
-        )
-    for value in values:
-        if isinstance(value, str):
-            if value not in prior:
-                raise ValueError(f"`{name}` names {value!r}, but the prior has {list(prior)}.")
-        elif not isinstance(value, int | float | np.number) or not np.isfinite(value):
-            raise ValueError(
-                f"`{name}` must hold finite numbers or names of parameters, but it has {value!r}. "
-                "To infer it, put a distribution in `prior` and give its name here."
-            )
-    return [str(value) if isinstance(value, str) else float(value) for value in values]

@@ -42,7 +42,10 @@ from dim_zoo.simulation.amortised.checks import Draws
 from dim_zoo.simulation.amortised.head import AmortisedHead
 from dim_zoo.simulation.amortised.refining import Refining
 from dim_zoo.simulation.answer import Answer
-from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, TRIAL_ROWS, Budget
+from dim_zoo.simulation.budget import MIN_SIMULATIONS, STEPS_PER_CALL, Budget
+from dim_zoo.simulation.direct import rounds as direct
+from dim_zoo.simulation.direct.known import KnownRounds
+from dim_zoo.simulation.direct.rival import DirectRival
 from dim_zoo.simulation.evidence import Rival
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
@@ -56,9 +59,14 @@ from dim_zoo.simulation.prior import Params, Prior
 from dim_zoo.simulation.progress import Progress
 from dim_zoo.simulation.published import Published
 from dim_zoo.simulation.record import CLASSES, Record
-from dim_zoo.simulation.result import Report, Result
+from dim_zoo.simulation.result import Report
 from dim_zoo.simulation.rounds import FitRecord, HeadSteps, Round, Strategy
 from dim_zoo.simulation.sequential import Sequential
+from dim_zoo.simulation.series import choice
+from dim_zoo.simulation.series.density import StepDensity
+from dim_zoo.simulation.series.forecast import Forecaster
+from dim_zoo.simulation.series.head import SeriesHead
+from dim_zoo.simulation.series.rounds import SeriesRounds
 from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
 from dim_zoo.simulation.source import Source
 from dim_zoo.simulation.stored import Stored
@@ -76,7 +84,8 @@ class SimulatorModel(ImplicitModel):
 
     Only the prior has a density. The ratio head learns r(x, β) = log p(x | β) − log m(x) from
     simulations, as a weighted sum of a neural likelihood, a neural posterior and a classifier.
-    Calibration removes its bias at large N, and the posterior is p(β) · exp(Σ_n r(x_n, β)).
+    Calibration removes its bias at large N, and the posterior is p(β) · exp(Σ_n r(x_n, β)). For a
+    long series, the head is the density of each step given the past.
 
     >>> import dim_zoo as dz
     >>> from tensorflow_probability import distributions as tfd
@@ -100,6 +109,8 @@ class SimulatorModel(ImplicitModel):
         posterior: the family of q(β): "gaussian", "mean_field", "flow" or "point". With "auto",
             Metropolis steps against the head make the draws exact for any shape.
         embedding: a Keras layer that turns scaled observations `[B, ...]` into features.
+        series: whether an observation `[T]` or `[T, K]` gets the series head. By default it does
+            from 200 steps, if there are at most 16 observations.
         method: "calibrated", or "published" for the paper's algorithm, which is far less accurate.
         ratio_loss: the published algorithm's loss, "log" or "hinge".
         failures: "observed" if the data hold every trial made, so that failing is evidence;
@@ -126,6 +137,7 @@ class SimulatorModel(ImplicitModel):
         simulations: int | None = None,
         posterior: str = "auto",
         embedding: keras.Layer | None = None,
+        series: bool | None = None,
         method: str = "calibrated",
         ratio_loss: str = "log",
         failures: str = "observed",
@@ -145,7 +157,9 @@ class SimulatorModel(ImplicitModel):
             simulations = check_count(simulations, "simulations", MIN_SIMULATIONS)
         if not (embedding is None or isinstance(embedding, keras.Layer)):
             raise ValueError(f"`embedding` must be a Keras layer, but it is {embedding!r}.")
-        self.simulations, self.embedding = simulations, embedding
+        if series not in (None, True, False):
+            raise ValueError(f"`series` must be True, False or None, but it is {series!r}.")
+        self.simulations, self.embedding, self.series = simulations, embedding, series
         self.batched, self.timeout = batched, check_timeout(timeout, batched)
         self.n_jobs, self.cache = n_jobs, cache
         self.round = self.add_counter("round")
@@ -165,7 +179,7 @@ class SimulatorModel(ImplicitModel):
         self.progress, self.head_steps = Progress(), HeadSteps()
         self.simulator: Callable | None = None
         self._runner: Simulator | None = None
-        self._source = Source()
+        self._source, self._forecaster = Source(), Forecaster()
         if simulator is not None:
             SimulatorModel.attach(self, simulator)
 
@@ -261,7 +275,7 @@ class SimulatorModel(ImplicitModel):
         verbose = arguments.get("verbose", "auto")
         arguments["verbose"] = 0  # `progress` takes the place of Keras's bar
         self.progress = Progress(1 if verbose == "auto" else verbose)
-        if self.layout and self.strategy.stacked and not isinstance(self.ratio_head, StackedHead):
+        if self.layout and self.strategy.stacked and isinstance(self.ratio_head, FactorisedHead):
             arguments.pop("initial_epoch", None)  # the rounds in a file of format 1 had no stack
         with self._simulating(simulated, observed):
             return super().fit(**arguments)
@@ -279,29 +293,7 @@ class SimulatorModel(ImplicitModel):
         steps = check_count(steps, "steps")
         check_choice(self.method, "method (to pretrain)", ("calibrated",))
         with self._simulating(simulated) as table:
-            if table:
-                x, context = table.x[:256], None if table.context is None else table.context[:256]
-            else:
-                context = None if context is None else as_finite(context, "context")
-                some = (
-                    None
-                    if context is None
-                    else np.resize(context, (TRIAL_ROWS, *context.shape[1:]))
-                )
-                x = self.run_simulator(self.sample_prior(TRIAL_ROWS, self.seed), some, self.seed)
-                x = x if context is None else np.resize(x, (len(context), *x.shape[1:]))
-            x = np.nan_to_num(x, nan=1, posinf=1, neginf=1)
-            data = (x, None) if context is None else (context, x)
-            self.adapt(*data)
-            self.prepare_steps()
-            self.progress, self.stop_training = Progress(verbose), False
-            record, (experiment, budget) = self.record.value, self._experiment(self.rows(*data))
-            record.pretrained = record.amortised = record.reserve = None
-            experiment.used += TRIAL_ROWS * (not table)
-            if pretraining.suits(self, experiment):
-                record.amortised = pretraining.amortise(self, experiment, steps)
-            else:
-                (Stored if table else Pretrained)(self, experiment, budget).pretrain(steps)
+            pretraining.pretrain(self, table, steps, context, verbose)
 
     def adapt(self, x: Any, y: Any) -> None:
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
@@ -309,37 +301,74 @@ class SimulatorModel(ImplicitModel):
         as_observed(x)
         trial, z = self._source.try_out(self.prior, context, generator(self.seed, "trial"))
         shapes = RowShapes(trial.shape[1:], None if context is None else context.shape[1:])
-        shapes.read(x, context)
-        densities = {"discrete": repeats_values(trial)} if self.strategy.stacked else {}
-        self.assemble(x=shapes.x, context=shapes.context, masked=masked, **densities)
+        head, steps = self.choose_head(shapes, len(shapes.read(x, context)[0]), trial, bool(z))
+        self.assemble(x=shapes.x, context=shapes.context, masked=masked, **head)
         fresh = {"has_locals": bool(z), "trial_rows": self._source.trial_rows, "result": None}
-        self.record.value = replace(self.record.value, rounds=[], pool=[], **fresh)
+        self.record.value = replace(self.record.value, rounds=[], pool=[], steps=steps, **fresh)
         self.round.assign(0)
 
+    def choose_head(
+        self, shapes: RowShapes, observations: int, trial: np.ndarray, has_locals: bool
+    ) -> tuple[dict[str, Any], Any]:
+        """Hook: the head's part of the layout, and for a series head the format of its steps."""
+        if choice.wants_series(self, shapes, observations, has_locals):
+            return choice.series_layout(self.prior, shapes, trial, generator(self.seed, "steps"))
+        return {"discrete": repeats_values(trial)} if self.strategy.stacked else {}, None
+
+    def needs_stack(self) -> str:
+        """What of this model only the stacked head offers; empty if nothing."""
+        needs = {
+            "a stored table": self._source.table is not None,
+            "an embedding": self.embedding is not None,
+            "a discrete parameter": self.prior.discrete.any(),
+            "the published method": not self.strategy.stacked,
+            "a pretrained stack": self.fit_state.running and self.record.value.pretrained,
+        }
+        return next((what for what, needed in needs.items() if needed), "")
+
+    def direct_head(self, shapes: RowShapes, direct: dict[str, Any]) -> keras.Layer:
+        """Hook: the head that `choose_head` described, if it is a likelihood and not the stack."""
+        density = StepDensity(**direct)
+        weights = density.initial_weights(generator(self.seed, "weights"))
+        return SeriesHead(density, weights, self.prior, self.failures == "observed")
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the head is a series head or a known density, which is sampled as it is."""
+        return bool(self.layout) and "direct" in self.layout
+
+    def chosen_optimizer(self) -> keras.Optimizer | None:
+        """The one given to `compile`, if any was."""
+        return None if self._decays else self.optimizer
+
     def build_networks(  # type: ignore[override]
-        self, x: Any, context: Any, masked: bool, discrete: bool | None = None
+        self, x: Any, context: Any, masked: bool, discrete: bool | None = None, direct: Any = None
     ) -> None:
         """Without `discrete`, the head has no densities: it is the classifier alone."""
-        shapes, size = RowShapes.of(x, context), self.prior.size
-        if self.layout and (self.shapes, self.layout["masked"]) == (shapes, masked):
+        shapes, size = RowShapes(x, context), self.prior.size
+        record, stacked = self.record.value, self.layout and not self.is_direct
+        if self.layout and self.shapes != shapes:
+            record.amortised = choice.for_length(record.amortised, shapes)
+        if self.posterior != "auto" and (direct is not None or discrete is not None):
+            self.own_guide = GaussianMixture(size)
+        elif direct is not None or discrete is not None:
+            self.q = self.q if isinstance(self.q, GaussianMixture) else GaussianMixture(size)
+        if direct is not None:
+            self.ratio_head = self.direct_head(shapes, direct)
+            return
+        if stacked and (self.shapes, self.layout["masked"]) == (shapes, masked):
             classifier = getattr(self.ratio_head, "classifier", self.ratio_head)
         else:
             classifier = FactorisedHead(Embedding(shapes, 2 + masked, self.embedding), size)
-            self.record.value.pretrained = None
-        if self.layout and self.shapes != shapes:
-            self.record.value.amortised = None
+            record.pretrained = None
         if discrete is None:
             self.ratio_head = classifier
             if isinstance(self.q, GaussianMixture):  # a file of format 1
                 self.q = Gaussian(size)
             return
         self.ratio_head = StackedHead(classifier, self.prior, masked, discrete)
-        if start := self.record.value.pretrained:  # only its classifier is kept
-            self.record.value.pretrained = replace(start, encoding=Encoding(start.encoding.scaling))
-        if self.posterior != "auto":
-            self.own_guide = GaussianMixture(size)
-        elif isinstance(self.q, Gaussian):
-            self.q = GaussianMixture(size)
+        if start := record.pretrained:  # only its classifier is kept
+            record.pretrained = replace(start, encoding=Encoding(start.encoding.scaling))
 
     @property
     def guide(self) -> GaussianMixture:
@@ -352,7 +381,7 @@ class SimulatorModel(ImplicitModel):
 
     @property
     def shapes(self) -> RowShapes:
-        return RowShapes.of(self.layout["x"], self.layout["context"])
+        return RowShapes(self.layout["x"], self.layout["context"])
 
     @property
     def last_round(self) -> Round | None:
@@ -360,12 +389,18 @@ class SimulatorModel(ImplicitModel):
         done, record = int(self.round.numpy()), self.record.value
         return record.rounds[done - 1] if done else record.pretrained
 
-    def reader(self) -> HeadReader:
-        """The trained head, as NumPy functions."""
+    def _round(self) -> Round:
         if self.last_round is None:
             raise ValueError("This needs a head that was trained for data. Call `fit` first.")
+        return self.last_round
+
+    def reader(self) -> Any:
+        """The trained head, as NumPy functions."""
+        encoding = self._round().encoding
+        if self.is_direct:
+            return self.ratio_head.use(encoding) if encoding else self.ratio_head
         amortised = self.record.value.amortised and self.amortised_head()
-        return HeadReader(self.ratio_head, self.last_round.encoding, self.prior, amortised)
+        return HeadReader(self.ratio_head, encoding, self.prior, amortised)
 
     def amortised_head(self) -> AmortisedHead:
         """The density that `pretrain` trained on the whole prior."""
@@ -421,6 +456,11 @@ class SimulatorModel(ImplicitModel):
     def score(
         self, rows: Rows, batch_size: int, steps: int | None, callbacks: Any
     ) -> dict[str, float]:
+        if self.is_direct:
+            callbacks.on_test_begin()
+            logs = direct.scores(self, flat_rows(*rows.arrays)[: steps and steps * batch_size])
+            callbacks.on_test_end(logs)
+            return logs
         batches = Rows(self.observed_batch(flat_rows(*rows.arrays)))
         # The mean over all rows is the same for any batch size, and large batches are faster.
         return super().score(batches, batch_size if steps else 1024, steps, callbacks)
@@ -435,9 +475,11 @@ class SimulatorModel(ImplicitModel):
 
     def _strategy_for(self, rows: Rows) -> Strategy:
         record = self.record.value
+        if self.is_direct:
+            return (SeriesRounds if record.steps else KnownRounds)(self, *self.experiment(rows))
         warm = self.strategy.stacked and record.pretrained and not self.round.numpy()
         kind = Refining if record.amortised else Pretrained if warm else self.strategy
-        return (Stored if self._source.table else kind)(self, *self._experiment(rows))
+        return (Stored if self._source.table else kind)(self, *self.experiment(rows))
 
     def finish(self, rows: Rows) -> None:
         """Calibrate the head, sample its posterior, check the fit, and train the local latents."""
@@ -449,7 +491,7 @@ class SimulatorModel(ImplicitModel):
         if result.misfit.rejected:
             warnings.warn(result.misfit.message, MisfitWarning, stacklevel=5)
 
-    def _experiment(self, rows: Rows) -> tuple[Experiment, Budget]:
+    def experiment(self, rows: Rows) -> tuple[Experiment, Budget]:
         """The simulator, set up for these data with what the rounds so far have spent."""
         experiment = Experiment(self._source, self.prior, rows, self.progress)
         record = self.record.value
@@ -549,6 +591,8 @@ class SimulatorModel(ImplicitModel):
 
     def read_data(self, x: Any, context: Any, mask: Any) -> Arrays:
         """Hook: check one data set for a pretrained head."""
+        if self.record.value.amortised and self.amortised_head().serial:
+            return self.amortised_head().read_steps(with_mask(x, mask), context)
         return self.shapes.read(with_mask(x, mask), context)
 
     def _amortised_draws(self, n: int, read: Callable[[], Groups], seed: int | None) -> Draws:
@@ -560,6 +604,32 @@ class SimulatorModel(ImplicitModel):
         groups = read()
         check_size(self._count(n) * len(groups.sizes) * self.prior.size, "The draws")
         return answer(self, groups, int(n), self._generator(seed))
+
+    def forecast(
+        self,
+        x: Any,
+        ahead: int,
+        n: int = 1000,
+        seed: int | None = None,
+        *,
+        context: Any = None,
+        mask: Any = None,
+    ) -> np.ndarray:
+        """`[n, ahead, ...]`: the next measurements of one series `x`, which may have any length.
+
+        Each path has its own draw of the last fit's posterior or, if a pretrained model has had no
+        fit, of the posterior for `x`. Covariates in time must reach `ahead` steps beyond `x`.
+        """
+        self.require_fitted()
+        ahead, rng = check_count(ahead, "ahead"), self._generator(seed)
+        return self._forecaster(self, with_mask(x, mask), context, ahead, self._count(n), rng)
+
+    def draws_for(self, x: Any, context: Any, n: int, rng: np.random.Generator) -> Params:
+        """Draws of the last fit's posterior, or with none of a pretrained head's for `x`."""
+        seed = int(rng.integers(2**31))
+        if self.record.value.result is None and self.is_amortised:
+            return self.sample_posterior(n, seed, x=x, context=context)
+        return self.sample_posterior(n, seed)
 
     def log_prob(self, params: Mapping[str, Any]) -> np.ndarray:
         """The posterior's log density `[B]`, normalised, in the units of `params`."""
@@ -598,8 +668,10 @@ class SimulatorModel(ImplicitModel):
             self.prior.to_beta(params),
         )
         check_size(len(flat) * len(beta), "The log ratios")
+        if self.is_direct and self.last_round:
+            return direct.log_ratio(self.reader(), self.last_round.region, flat, beta)
         if self.record.value.amortised:
-            return self.amortised_head().log_ratio(self.amortised_head().flat_blocks(flat), beta)
+            return self.amortised_head().log_density(flat, beta)
         rows, head = self._encoded(flat), self.reader()
         ratios = head.log_ratio(rows, head.points(beta))
         return ratios if self.method == "published" else ratios - head.log_marginal(rows)[:, None]
@@ -612,9 +684,10 @@ class SimulatorModel(ImplicitModel):
         table = self._source.table
         source = Source(self.runner() if self.has_simulator or not table else None, table)
         experiment = Experiment(source, self.prior, rows, Progress())
-        return Rival(
-            result, self.reader(), experiment, self.failures == "observed", self.simulations
-        )
+        parts = result, self.reader(), self.shapes, experiment, self.failures == "observed"
+        if self.is_direct:
+            return DirectRival(*parts, self.simulations, self._round().region)
+        return Rival(*parts, self.simulations)
 
     def set_posterior(self, draws: Mapping[str, Any]) -> None:
         """Move q to these draws. With `model.q.trainable = False`, a published fit leaves it so."""
@@ -632,7 +705,7 @@ class SimulatorModel(ImplicitModel):
         check_size(check_count(n, "n") * self.prior.size, "The draws")
         return int(n)
 
-    def _result(self) -> Result:
+    def _result(self) -> Any:
         if self.record.value.result is None and self.record.value.rounds:
             raise ValueError(
                 "This model was stopped or saved during a fit, so it has no posterior yet. Call "
@@ -669,7 +742,7 @@ class SimulatorModel(ImplicitModel):
         self.prior.require_savable()
         return super().get_config() | {
             **{name: getattr(self, name) for name in ("simulations", "ratio_loss", "failures")},
-            **{name: getattr(self, name) for name in ("batched", "timeout")},
+            **{name: getattr(self, name) for name in ("batched", "timeout", "series")},
             **SimulatorModel.fixed_settings(self),
             "embedding": keras.saving.serialize_keras_object(self.embedding),
         }

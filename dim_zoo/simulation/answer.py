@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from dim_zoo.inference.tracing import traced
+from dim_zoo.simulation.direct.result import Drawn
 from dim_zoo.simulation.families import Gaussian, Point
-from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.settings import ANSWER_LOSS, ANSWER_SHARE, SURPRISE
 from dim_zoo.simulation.smc import LogDensity, effective_share, maximise
@@ -33,8 +33,8 @@ START_DRAWS, STEPS, DRAWS, RATE = 8192, 100, 256, 4e-3
 class Answer:
     """Draws, density and mode: those of `q`, or without it of the corrected head in `result`."""
 
-    result: Result
-    head: HeadReader
+    result: Result | Drawn
+    head: Any  # what the result is a result of: a `HeadReader`, or a head that is a likelihood
     q: Gaussian | None
 
     @one_blas_thread()
@@ -67,7 +67,7 @@ class Answer:
             q.move_to(result.particles)
             q.centre.assign(result.mode(head))
             return
-        draws, target = result.draws(START_DRAWS, head, rng), result.likelihood.posterior(head)
+        draws, target = result.draws(START_DRAWS, head, rng), result.target(head)
         q.fit_to(draws, rng)
         # The objective would give a mean field the conditional widths, which are too small.
         if family != "mean_field":

@@ -13,6 +13,7 @@ rows near its posterior, and its head carries the likelihood from those to β*.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -21,12 +22,10 @@ from scipy import special
 from dim_zoo.data.observations import RowShapes
 from dim_zoo.simulation.budget import odds_rows
 from dim_zoo.simulation.experiment import Experiment
-from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.mixture import fit_gaussian, fit_mixture
 from dim_zoo.simulation.odds import Sample, log_odds
-from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.settings import HEAD_ROWS, MEMBERS, NARROWED, OCCAM_ERROR
-from dim_zoo.simulation.smc import log_normaliser, maximise
+from dim_zoo.simulation.smc import LogDensity, log_normaliser, maximise
 from dim_zoo.simulation.threads import one_blas_thread
 from dim_zoo.simulation.whitening import Features
 
@@ -37,11 +36,34 @@ LEAST_ROWS = 50
 class Rival:
     """A fitted model, set up for the data. `cap` is its `simulations`."""
 
-    result: Result
-    head: HeadReader
+    result: Any
+    head: Any
+    shapes: RowShapes
     experiment: Experiment
     count_failures: bool
     cap: int | None
+
+    def unwidened(self, rng: Generator) -> tuple[LogDensity, np.ndarray]:
+        """The posterior of all N observations, and draws of it."""
+        result, head = self.result, self.head
+        likelihood = result.likelihood.scaled(len(self.experiment) / result.likelihood.observations)
+        draws = likelihood.sample(head, len(result.particles), rng, result.guide.with_tails())
+        return likelihood.posterior(head), draws
+
+    def exact(self, rng: Generator) -> tuple[float, float] | None:
+        """The log evidence itself and its variance, if the likelihood is known."""
+        return None
+
+    def scores(self, best: np.ndarray, root: np.ndarray) -> Features:
+        """The gradient of the log ratio of flat rows at `best`, along the columns of `root`."""
+        return self.head.scores(best, root, False)
+
+    def hints(self, best: np.ndarray, root: np.ndarray) -> Features:
+        """Features in which the log ratio to another model may be nearly linear."""
+        return self.scores(best, root)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return self.head.features(rows)
 
     def occam(self, rng: Generator) -> tuple[np.ndarray, np.ndarray, float, float]:
         """β*, a root of the posterior's covariance, the log of Occam's factor, and its variance.
@@ -50,9 +72,7 @@ class Rival:
         tells how far β* may lie from the true best β, and so counts as error.
         """
         result, head, n = self.result, self.head, len(self.experiment)
-        likelihood = result.likelihood.scaled(n / result.likelihood.observations)
-        density = likelihood.posterior(head)
-        draws = likelihood.sample(head, len(result.particles), rng, result.guide.with_tails())
+        density, draws = self.unwidened(rng)
         best = head.prior.centres(maximise(density, draws)[None])
         at_best = density(best) - head.prior.at(best)[1]
         factor = log_normaliser(density, fit_mixture(draws, rng), rng) - at_best[0]
@@ -70,7 +90,7 @@ class Rival:
         A head is robust to data that its simulator cannot give, and a likelihood is not. So after a
         misfit β* is off, which would overstate a rival's lead. This is one step of Fisher scoring.
         """
-        scores, n = self.head.scores(best, root, False), len(self.experiment)
+        scores, n = self.scores(best, root), len(self.experiment)
         own = scores(simulated).astype(np.float64)
         slope = n * (self.experiment.observed_mean(scores) - own.mean(0))
         curvature = n * np.atleast_2d(np.cov(own.T)) + 1e-3 * np.eye(len(best))
@@ -115,8 +135,11 @@ class Evidence:
 @one_blas_thread()
 def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generator) -> Evidence:
     """Compare models of the same x. They may read different covariates, or none."""
+    if all(known := [rival.exact(rng) for rival in rivals.values()]):
+        return Evidence(*np.array(known).T, beyond=np.zeros(len(rivals), bool))  # type: ignore[misc]
     first = next(iter(rivals.values()))
-    n, shapes = len(first.experiment), first.head.classifier.embedding.shapes
+    first.shapes.require_short("Models of longer series cannot be compared. ")
+    n, shapes = len(first.experiment), first.shapes
     contexts, columns = _shared_columns(list(rivals.values()))
     width = contexts.shape[1] + shapes.x_size
     counts = [odds_rows(n, width, simulations or rival.cap) for rival in rivals.values()]
@@ -142,7 +165,7 @@ def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generat
         if rival.result.misfit.rejected and experiment.can_simulate:
             log += rival.shortfall(best, root, sample.rows[:16_384, own])
         samples.append(sample)
-        scores.append(rival.head.scores(best, root, False))
+        scores.append(rival.hints(best, root))
         logs.append(log)
         variances.append(variance)
 
@@ -151,7 +174,7 @@ def log_evidence(rivals: dict[str, Rival], simulations: int | None, rng: Generat
 
     observed = np.hstack([contexts, first.experiment.x])
     kinds = RowShapes(shapes.x, contexts.shape[1:]).kinds
-    summaries = side_by_side([rival.head.features for rival in rivals.values()])
+    summaries = side_by_side([rival.features for rival in rivals.values()])
     odds = log_odds(samples, observed, kinds, summaries, side_by_side(scores), rng)
     return Evidence(odds.sums + logs, odds.variances + variances, odds.beyond)
 

@@ -153,6 +153,12 @@ def fit_components(points: np.ndarray, count: int, rng: np.random.Generator) -> 
     return mixture
 
 
+def covering(beta: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """A mixture like q's, fitted to these draws."""
+    size = beta.shape[1]
+    return fit_components(beta[: max(4096, 200 * size)], component_count(size), rng)
+
+
 def component_count(size: int) -> int:
     """How many components q(β) has. Each needs the square of `size` numbers to be learned."""
     return 8 if size <= 6 else 4 if size <= 12 else 2 if size <= 24 else 1

@@ -12,10 +12,10 @@ from dim_zoo.inference.seeds import generator
 from dim_zoo.simulation.budget import Plan
 from dim_zoo.simulation.heads.encoding import Encoding
 from dim_zoo.simulation.misspecification import check_misfit
-from dim_zoo.simulation.mixture import Mixture, fit_gaussian
+from dim_zoo.simulation.mixture import Mixture, covering, fit_gaussian
 from dim_zoo.simulation.polynomials import inverse_root
 from dim_zoo.simulation.posterior import Likelihood, particle_count, tempered
-from dim_zoo.simulation.proposal import START_ROWS, covering
+from dim_zoo.simulation.proposal import START_ROWS
 from dim_zoo.simulation.rounds import Round, Simulations, require_enough
 from dim_zoo.simulation.sequential import Sequential
 from dim_zoo.simulation.settings import MISFIT_REACH, TEMPERING, UNTUNED_PARAMETERS

@@ -24,8 +24,7 @@ from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.heads.training import TrainingSet, information
 from dim_zoo.simulation.mixture import (
     Mixture,
-    component_count,
-    fit_components,
+    covering,
     fit_gaussian,
     least_variance,
 )
@@ -103,12 +102,6 @@ def _train(model: Any, data: TrainingSet, run: Run) -> dict[str, float]:
     with model.updating("rest"):
         *_, logs = model.train_on(data, run)
     return logs
-
-
-def covering(beta: np.ndarray, rng: Generator) -> Mixture:
-    """A mixture like q's, fitted to these draws."""
-    size = beta.shape[1]
-    return fit_components(beta[: 4 * particle_count(size)], component_count(size), rng)
 
 
 def has_settled(old: Mixture, new: Mixture, count: int, rng: Generator) -> bool:

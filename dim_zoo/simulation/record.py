@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from dim_zoo.data.observations import RowShapes
 from dim_zoo.data.scaling import ColumnScaling, Scaling
 from dim_zoo.simulation.amortised.covariates import Covariates
 from dim_zoo.simulation.amortised.density import MixtureDensity
@@ -21,6 +22,7 @@ from dim_zoo.simulation.calibration.edges import Edge
 from dim_zoo.simulation.calibration.regression import Calibration
 from dim_zoo.simulation.calibration.tilt import Tilt
 from dim_zoo.simulation.cells import Cells
+from dim_zoo.simulation.direct.result import Drawn
 from dim_zoo.simulation.format_1 import FORMAT_1
 from dim_zoo.simulation.heads.encoding import Columns, Encoding
 from dim_zoo.simulation.heads.reader import Observed
@@ -32,6 +34,9 @@ from dim_zoo.simulation.polynomials import Basis
 from dim_zoo.simulation.posterior import Likelihood
 from dim_zoo.simulation.result import Report, Result
 from dim_zoo.simulation.rounds import FitRecord, Round, Simulations
+from dim_zoo.simulation.series.density import StepDensity
+from dim_zoo.simulation.series.head import SeriesDesign
+from dim_zoo.simulation.series.past import Past
 from dim_zoo.simulation.survival import Survival
 
 CLASSES = (
@@ -39,6 +44,7 @@ CLASSES = (
     *(Survival, Basis, Mixture, Encoding, Columns, Summaries, Scaling, ColumnScaling),
     *(LocalPosterior, Tilt, Edge, Cells),
     *(Amortised, Design, RowFormat, Covariates, MixtureDensity, ErrorMap),
+    *(Drawn, SeriesDesign, Past, StepDensity, RowShapes),
 )
 
 

@@ -22,6 +22,7 @@ class Report:
 
     `simulations` are those that the fit ran, `stored` those that it was given, and `failed` counts
     in both. `beyond_table` is the share of the posterior where a table alone has no rows.
+    `solutions` counts the times that equations were solved for a density that is known.
     """
 
     observations: int
@@ -30,19 +31,16 @@ class Report:
     effective_observations: float
     stored: int = 0
     beyond_table: float = 0.0
+    solutions: int = 0
 
 
-@dataclass
-class Result:
-    """The corrected likelihood, particles of its posterior, and the checks on it."""
+class Findings:
+    """What any fit ends with."""
 
-    likelihood: Likelihood
     particles: np.ndarray
-    guide: Mixture  # fitted to the particles; it proposes Metropolis steps
     report: Report
     misfit: Misfit
-    locals: LocalPosterior | None
-    checksum: int | None = None  # of the observations
+    checksum: int | None
 
     def require_data(self, x: np.ndarray) -> None:
         """Refuse observations `[N, ·]` other than those that were fitted."""
@@ -54,9 +52,26 @@ class Result:
                 "the same mask."
             )
 
+
+@dataclass
+class Result(Findings):
+    """The corrected likelihood, particles of its posterior, and the checks on it."""
+
+    likelihood: Likelihood
+    particles: np.ndarray
+    guide: Mixture  # fitted to the particles; it proposes Metropolis steps
+    report: Report
+    misfit: Misfit
+    locals: LocalPosterior | None
+    checksum: int | None = None  # of the observations
+
+    def target(self, head: HeadReader) -> LogDensity:
+        """The log density of β, up to a constant."""
+        return self.likelihood.posterior(head)
+
     def draws(self, n: int, head: HeadReader, rng: np.random.Generator) -> np.ndarray:
         """`n` draws of β: the particles, moved until they are fresh."""
-        return fresh_draws(self.particles, self.likelihood.posterior(head), self.guide, n, rng)
+        return fresh_draws(self.particles, self.target(head), self.guide, n, rng)
 
     def mode(self, head: HeadReader) -> np.ndarray:
         """The β at which the density of the user's values is greatest."""
@@ -64,7 +79,7 @@ class Result:
 
     def log_density(self, head: HeadReader) -> LogDensity:
         """The normalised density of β, whose constant comes from importance sampling."""
-        density = self.likelihood.posterior(head)
+        density = self.target(head)
         constant = log_normaliser(density, self.guide, np.random.default_rng(0))
         return lambda beta: np.logaddexp(
             np.log1p(-UNSEEN) + density(beta) - constant, np.log(UNSEEN) + head.prior.at(beta)[1]

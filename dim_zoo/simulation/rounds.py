@@ -13,10 +13,11 @@ from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.simulation.budget import Budget, Plan
 from dim_zoo.simulation.experiment import Experiment
-from dim_zoo.simulation.heads.encoding import Encoded, Encoding
+from dim_zoo.simulation.heads.encoding import Encoded
 from dim_zoo.simulation.heads.stack import PARTS
-from dim_zoo.simulation.mixture import Mixture
-from dim_zoo.simulation.result import Result
+from dim_zoo.simulation.mixture import Mixture, covering
+from dim_zoo.simulation.posterior import particle_count
+from dim_zoo.simulation.result import Findings
 from dim_zoo.simulation.settings import MEMBERS
 from dim_zoo.simulation.survival import Survival
 
@@ -60,7 +61,7 @@ class Simulations:
 class Round:
     """The state after a round."""
 
-    encoding: Encoding
+    encoding: Any  # the head's `Encoding` or `SeriesDesign`; None for a known density
     region: Mixture  # where the head was trained
     survival: Survival | None
     proposal: Mixture  # where the next round simulates
@@ -71,6 +72,8 @@ class Round:
     used: int = 0
     failed: int = 0
     rows: int = 0  # how many rows of a stored table were near enough to train on
+    particles: np.ndarray | None = None  # under a known density, draws of the posterior
+    solutions: int = 0  # and how often the equations were solved for them
 
 
 @dataclass
@@ -82,9 +85,10 @@ class FitRecord:
     pretrained: Round | None = None  # set while the head is one trained on the whole prior
     has_locals: bool = False
     trial_rows: int = 0
-    result: Result | None = None
+    result: Any = None  # a `Result`, or a `Drawn` one
     amortised: Any = None  # the `Amortised` head that `pretrain` made
     reserve: Simulations | None = None  # some that a pretrained stack was trained on
+    steps: Any = None  # the `RowFormat` of a series' steps, which fixes the sizes of its head
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,7 @@ class Strategy:
         """Train the head and q. `new` is None once the cap has been spent."""
         raise NotImplementedError
 
-    def finish(self, rng: np.random.Generator) -> Result:
+    def finish(self, rng: np.random.Generator) -> Findings:
         """The posterior, and the checks on it."""
         raise NotImplementedError
 
@@ -143,12 +147,22 @@ class Strategy:
         model.progress.begin(f"Round {epoch + 1}", plan.simulations_left, plan.steps_left)
         new = self.simulate(proposal, plan.rows, rng) if plan.rows else None
         state, logs = self.train(new, plan, run, rng)
+        self.keep(state, run.automatic and plan.last, state.proposal.sample(256, rng))
+        return logs
+
+    def keep(self, state: Round, last: bool, estimates: np.ndarray) -> None:
+        """End a round, and show these draws of β."""
+        model = self.model
         state.used, state.failed = self.experiment.used, self.experiment.failed
         self.record.rounds[int(model.round.numpy()) :] = [state]
         model.round.assign_add(1)
-        model.stop_training |= run.automatic and plan.last
-        model.progress.end(self.prior, state.proposal.sample(256, rng))
-        return logs
+        model.stop_training |= last
+        model.progress.end(self.prior, estimates)
+
+    def prior_proposal(self, rng: np.random.Generator) -> Mixture:
+        """A mixture that is close to the prior, and has a density that is known exactly."""
+        draws = self.prior.sample(4 * particle_count(self.prior.size), rng)
+        return covering(draws, rng).with_tails(width=1.3)
 
     def simulate(self, proposal: Mixture, count: int, rng: np.random.Generator) -> Simulations:
         """`count` simulations at draws of `proposal`."""

@@ -22,9 +22,8 @@ from dim_zoo.simulation.heads.encoding import MAX_COLUMNS, Encoding
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.heads.stack import PARTS, WIDE
 from dim_zoo.simulation.heads.training import HeldOut, TrainingSet
-from dim_zoo.simulation.mixture import Mixture
-from dim_zoo.simulation.posterior import particle_count
-from dim_zoo.simulation.proposal import covering, propose, variational_loss
+from dim_zoo.simulation.mixture import Mixture, covering
+from dim_zoo.simulation.proposal import propose, variational_loss
 from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.rounds import (
     HeadSteps,
@@ -78,12 +77,6 @@ class Sequential(Strategy):
         model.head_steps = HeadSteps(
             parts, self.budget.batch_rows(last), plain and steps > XLA_STEPS
         )
-
-    def prior_proposal(self, rng: Generator) -> Mixture:
-        """A mixture that is close to the prior, and has a density that is known exactly."""
-        return covering(
-            self.prior.sample(4 * particle_count(self.prior.size), rng), rng
-        ).with_tails(width=1.3)
 
     def train(
         self, new: Simulations | None, plan: Plan, run: Run, rng: Generator

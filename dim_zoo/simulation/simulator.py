@@ -7,11 +7,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
 import tensorflow as tf
 
+from dim_zoo.data.observations import LONG_SERIES
 from dim_zoo.simulation.cache import SimulationCache, key, require_writable
 from dim_zoo.simulation.failures import FailureCount
 from dim_zoo.simulation.pool import on_workers
@@ -30,6 +32,11 @@ from dim_zoo.simulation.workers import (
     run_named_block,
     take,
 )
+
+LEAST_BLOCK, LONG_BLOCK = 16, 64
+"""The fewest rows in a block. A long series is often a loop in Python, which each call repeats."""
+COMPILED_VALUES = 2**21
+"""A compiled block holds at most about this many numbers."""
 
 
 class Simulator:
@@ -53,7 +60,7 @@ class Simulator:
         timeout: float | None = None,
     ) -> None:
         self.function, self.n_jobs = function, n_jobs
-        self.trial_rows = 0
+        self.trial_rows, self._least_block = 0, LEAST_BLOCK
         self._folder = None if cache is None else Path(cache).expanduser().absolute()
         self._cache: SimulationCache | None = None
         self._tried = self._uses_globals = False
@@ -83,7 +90,7 @@ class Simulator:
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *outputs)
 
     def block_size(self, rows: int) -> int:
-        return min(BLOCK, max(16, -(-rows // 16)))
+        return min(BLOCK, max(self._least_block, -(-rows // 16)))
 
     def run(self, blocks: list[Block]) -> list[Output]:
         """The output of each block, in order."""
@@ -125,7 +132,7 @@ class Simulator:
             ) from None
         if self._folder is not None:
             require_writable(self._folder)
-        self._tried = self._uses_globals = False
+        self._tried, self._uses_globals, self._least_block = False, False, LEAST_BLOCK
         self.trial_rows = len(next(iter(params.values())))
         if self._unbatched is None:
             trial = self._try_batches(params, context, rng)
@@ -134,6 +141,7 @@ class Simulator:
                 trial = self._unbatched.try_out(_block(params, context, rng))
         self._cache = None if self._folder is None else SimulationCache(self._folder, trial)
         self._tried = True
+        self._least_block = LONG_BLOCK if trial[0][0].size >= LONG_SERIES else LEAST_BLOCK
         return trial
 
     def _try_batches(
@@ -164,32 +172,48 @@ class CompiledSimulator(Simulator):
 
     def __init__(self, function: Callable, exact: bool) -> None:
         super().__init__(function)
-        self.exact = exact
+        self.exact, self._size = exact, 0
         self.compiled = tf.function(function, jit_compile=True)
         self.traced = tf.function(function, reduce_retracing=True)
 
+    def __call__(
+        self, params: Params, context: np.ndarray | None, rng: np.random.Generator
+    ) -> Output:
+        if not self._size:
+            block = Block(*take(params, context, slice(1)), 0)
+            with blaming_simulator(Block(params, context, 0)):
+                shapes = self.compiled.get_concrete_function(*_tensors(block, BLOCK)).output_shapes
+            width = sum(shape[1:].num_elements() or 1 for shape in tf.nest.flatten(shapes) if shape)
+            self._size = min(BLOCK, max(COMPILED_VALUES // max(width, 1), LEAST_BLOCK))
+        return super().__call__(params, context, rng)
+
     def block_size(self, rows: int) -> int:
-        return BLOCK
+        return self._size
 
     def run(self, blocks: list[Block]) -> list[Output]:
         return [self._run_compiled(block) for block in blocks]
 
     def _run_compiled(self, block: Block) -> Output:
-        size = block.rows if self.exact else BLOCK
-
-        def fill(array: np.ndarray) -> tf.Tensor:
-            return tf.constant(np.resize(array, (size, *array.shape[1:])), tf.float32)
-
+        size = block.rows if self.exact else self._size
         with blaming_simulator(block):
-            result = (self.compiled if size == BLOCK else self.traced)(
-                {name: fill(value) for name, value in block.params.items()},
-                tf.constant(divmod(block.seed, 2**31), tf.int32),
-                *(() if block.context is None else (fill(block.context),)),
-            )
+            result = (self.compiled if size == self._size else self.traced)(*_tensors(block, size))
             arrays = tf.nest.map_structure(
                 lambda a: a.numpy()[: block.rows] if a.shape[:1] == [size] else a.numpy(), result
             )
         return checked(arrays, block.rows)
+
+
+def _tensors(block: Block, size: int) -> tuple[Any, ...]:
+    """The arguments of a compiled simulator, filled up to `size` rows."""
+
+    def fill(array: np.ndarray) -> tf.Tensor:
+        return tf.constant(np.resize(array, (size, *array.shape[1:])), tf.float32)
+
+    return (
+        {name: fill(value) for name, value in block.params.items()},
+        tf.constant(divmod(block.seed, 2**31), tf.int32),
+        *(() if block.context is None else (fill(block.context),)),
+    )
 
 
 def _block(params: Params, context: np.ndarray | None, rng: np.random.Generator) -> Block:

@@ -11,7 +11,7 @@ from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
-MAX_TEMPERATURES = 40
+MAX_TEMPERATURES = 100
 LAPLACE_PARAMETERS = 12
 """With more, annealing starts from a Laplace approximation, as particles could not travel far."""
 NO_SUPPORT = (

@@ -24,6 +24,8 @@ ALLOWANCE = 3.0
 """The misfit test allows for this many times the error near β, which varies much from place to
 place, so that the head's own fault is not blamed on the simulator."""
 PILOT_ROWS = 1024
+SPAN = 200
+"""The scores of a series are summed over so many steps, since their errors may be dependent."""
 FAINT = 0.01
 """Curvature is not judged where one observation has under this share of the prior's precision."""
 
@@ -56,17 +58,18 @@ class ErrorMap:
         cls, head: AmortisedHead, experiment: Experiment, region: Mixture, rows: int, rng: Generator
     ) -> ErrorMap:
         """Spend `rows` simulations."""
-        frame, repeats = fit_gaussian(region.sample(4096, rng)), rows // POINTS
+        frame, points = fit_gaussian(region.sample(4096, rng)), min(POINTS, rows)
+        repeats, steps = rows // points, head.design.past.length if head.serial else 1
         found = {
             tuple(beta): _measure(head, experiment, beta, frame.roots[0], repeats, rng)
-            for beta in region.sample(POINTS, rng)
+            for beta in region.sample(points, rng)
         }
         if not (found := {beta: measures for beta, measures in found.items() if measures}):
             raise RuntimeError(
                 "Too few simulations worked to measure the head's error. Narrow the prior to "
                 "values where the simulator works, or allow more simulations."
             )
-        noise = (2 / head.prior.size / len(found)) ** 0.5 / repeats
+        noise = (2 / head.prior.size / len(found)) ** 0.5 / repeats / steps
         return cls(frame, np.array(list(found)), np.array(list(found.values())), noise)
 
     def nearest(self, beta: np.ndarray) -> np.ndarray:
@@ -104,10 +107,11 @@ def _measure(
 ) -> list[float] | None:
     like = np.repeat(rng.integers(len(experiment), size=-(-repeats // 4)), 4)[:repeats]
     trials = experiment.run(beta[None], rng, repeats, like)
-    count, size = int(trials.worked.sum()), len(beta)
-    if count < max(repeats // 10, 2 * size):
+    if trials.worked.sum() < max(repeats // 10, 1):
         return None
-    context, x = np.split(trials.rows[trials.worked], [-experiment.x.shape[1]], 1)
+    x, context = head.unrolled(trials.rows[trials.worked])
+    if (count := len(x)) < 2 * (size := len(beta)):
+        return None
     blocks, pilot = head.blocks(x, context), head.blocks(x[:PILOT_ROWS], context[:PILOT_ROWS])
 
     # Steps go along the axes of Σ, in the prior's units, each as far as the posterior reaches.
@@ -118,7 +122,9 @@ def _measure(
         axes, lengths = turn.T @ axes, (stride / np.sqrt(information.clip(1e-30))).clip(max=0.1)
     scores, second = differences(head, blocks, beta, lengths[:, None] * axes)
     scores, curvature = scores / lengths, -second.mean(0) / lengths**2
-    covariance = np.atleast_2d(np.cov(scores.T))
+    span = min(SPAN, max(count // 64, 1)) if head.serial else 1
+    sums = scores[: count // span * span].reshape(-1, span, size).sum(1)
+    covariance = np.atleast_2d(np.cov(sums.T)) / span
     mean = scores.mean(0)
     inverse = np.linalg.inv(covariance + np.eye(size) / count)
     bias = (mean @ inverse @ mean - np.sum(inverse * covariance) / count) / size

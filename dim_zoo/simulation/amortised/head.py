@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -14,7 +14,8 @@ import tensorflow as tf
 from dim_zoo.inference.tracing import in_one_thread, traced
 from dim_zoo.simulation.amortised.blocks import Blocks
 from dim_zoo.simulation.amortised.covariates import Covariates
-from dim_zoo.simulation.amortised.density import VARYING_COLUMNS, Laws, MixtureDensity
+from dim_zoo.simulation.amortised.density import MixtureDensity
+from dim_zoo.simulation.amortised.laws import VARYING_COLUMNS, Laws
 from dim_zoo.simulation.amortised.rows import RowFormat
 from dim_zoo.simulation.heads.stack import MAX_PRODUCTS
 from dim_zoo.simulation.heads.views import Views
@@ -37,6 +38,9 @@ class Design:
     whitening: np.ndarray
     density: MixtureDensity
 
+    def head(self, weights: dict[str, np.ndarray], prior: Prior, count_failures: bool) -> Any:
+        return AmortisedHead(self.density, weights, prior, count_failures).use(self)
+
 
 def terms(views: tf.Tensor, given: tf.Tensor, plain: int) -> tf.Tensor:
     """What the density reads, from `views [·, blocks, draws]` and `given [·, blocks, 1 or draws]`.
@@ -58,20 +62,28 @@ class AmortisedHead(keras.Layer):
         count_failures: whether failing is evidence; see `survival`.
     """
 
+    serial = False
+    """Whether its rows are the steps of series, and not independent."""
+    design: Any
+
     def __init__(
-        self, design: Design, weights: dict[str, np.ndarray], prior: Prior, count_failures: bool
+        self, density: Any, weights: dict[str, np.ndarray], prior: Prior, count_failures: bool
     ) -> None:
         super().__init__(name="ratio_head")
-        self.design, self.prior, self.count_failures = design, prior, count_failures
-        self.density, self.views = design.density, Views(prior)
+        self.density, self.prior, self.count_failures = density, prior, count_failures
+        self.views, self.design = Views(prior), None
         for name, value in weights.items():
             self.add_weight(shape=value.shape, initializer="zeros", name=name).assign(value)
         self.built = True
         self._sums = functools.cache(self._trace_sums)
         self._per_row = functools.cache(self._trace_per_row)
-        self.read = traced(
-            self._read, input_signature=[tf.TensorSpec((None, prior.size), "float64")]
-        )
+
+    def use(self, design: Any) -> Self:
+        """Read parameters and rows in the units of this design."""
+        if design is not self.design:
+            signature = [tf.TensorSpec((None, self.prior.size), "float64")]
+            self.design, self.read = design, traced(self._read, input_signature=signature)
+        return self
 
     def inputs(self, beta: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         """The views of β, `[views, B]`."""
@@ -84,18 +96,22 @@ class AmortisedHead(keras.Layer):
         return self.inputs(self.prior.centred(beta), side_by_side(parts)), density + jacobian
 
     def laws(self, views: tf.Tensor, given: tf.Tensor) -> Laws:
-        weights = {weight.name: weight.value for weight in self.weights}
-        return self.density.laws(weights, terms(views, given, self.views.plain))
+        return self.density.laws(self.matrices(), terms(views, given, self.views.plain))
+
+    def matrices(self) -> dict[str, Any]:
+        return {weight.name: weight.value for weight in self.weights}
 
     def call(
         self, views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor, gaps: bool = False
     ) -> tf.Tensor:
         """r, `[length, blocks, draws]`, for `rows [features, length, blocks, 1]`; see `terms`."""
         laws = self.laws(views, given)
+        return rows[-1] * (self.density.log_prob(laws, rows[:-1], gaps) + self.chance(laws, given))
+
+    def chance(self, laws: Laws, given: tf.Tensor) -> tf.Tensor:
+        """What a row gains from the log chance that its simulation works."""
         chance = tf.math.log_sigmoid(laws["works"])
-        if not self.count_failures:
-            chance = tf.minimum(chance - np.log(NEVER_WORKS), 0)
-        return rows[-1] * (self.density.log_prob(laws, rows[:-1], gaps) + chance)
+        return chance if self.count_failures else tf.minimum(chance - np.log(NEVER_WORKS), 0)
 
     # Sums over rows
 
@@ -105,7 +121,7 @@ class AmortisedHead(keras.Layer):
         Each block that `some` lists is scored at the draws of the set that `sets` lists beside it.
         """
         gaps, shape = blocks.gaps and self.density.size > 1, blocks.rows.shape[1:]
-        total = self._sums(shape, blocks.given.shape[1], draws, gaps, xla and not gaps)
+        total = self._sums(shape, blocks.given.shape[1:], draws, gaps, xla and not gaps)
         rows, given, width = tf.constant(blocks.rows), tf.constant(blocks.given), DRAWS // draws
 
         def sums(views: Any, sets: np.ndarray, some: np.ndarray) -> np.ndarray:
@@ -141,7 +157,7 @@ class AmortisedHead(keras.Layer):
         return tf.reduce_sum(self.call(views, *_laid_out(given, rows), gaps), 0)
 
     def _trace_sums(
-        self, shape: tuple[int, ...], covariates: int, draws: int, gaps: bool, xla: bool
+        self, shape: tuple[int, ...], covariates: tuple[int, ...], draws: int, gaps: bool, xla: bool
     ) -> Callable:
         part, width = (
             traced(functools.partial(self.block_sums, gaps=gaps), jit_compile=xla),
@@ -163,7 +179,7 @@ class AmortisedHead(keras.Layer):
             each = tf.cast(done.stack(), tf.float64)
             return tf.math.unsorted_segment_sum(each, sets, tf.shape(views)[1])
 
-        shapes = (self.views.width, None, draws), (None, *shape), (None, covariates)
+        shapes = (self.views.width, None, draws), (None, *shape), (None, *covariates)
         specs = [*map(tf.TensorSpec, shapes), *[tf.TensorSpec((None, width), tf.int32)] * 2]
         return traced(sums, input_signature=specs)
 
@@ -179,7 +195,7 @@ class AmortisedHead(keras.Layer):
 
     def _for_rows(self, kind: str, blocks: Blocks, beta: np.ndarray) -> np.ndarray:
         size, (features, length) = self.density.size, blocks.rows.shape[1:]
-        function = self._per_row(kind, features, blocks.given.shape[1], blocks.gaps and size > 1)
+        function = self._per_row(kind, features, blocks.given.shape[1:], blocks.gaps and size > 1)
         square = size**2 * (size <= VARYING_COLUMNS or blocks.gaps)
         pairs = max(WORKING_VALUES // (self.density.components * (square + features) * length), 1)
         step, views = max(pairs // len(beta), 1), self.read(beta)[0].numpy()
@@ -193,7 +209,9 @@ class AmortisedHead(keras.Layer):
         present = blocks.index >= 0
         return results[present][np.argsort(blocks.index[present])]
 
-    def _trace_per_row(self, kind: str, features: int, covariates: int, gaps: bool) -> Callable:
+    def _trace_per_row(
+        self, kind: str, features: int, covariates: tuple[int, ...], gaps: bool
+    ) -> Callable:
         def each(views: tf.Tensor, given: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
             views = tf.repeat(views[:, None], tf.shape(rows)[0], 1)
             given, rows = _laid_out(given, rows)
@@ -204,7 +222,7 @@ class AmortisedHead(keras.Layer):
                 return tf.transpose(self.density.log_prob(laws, rows[:-1], gaps), (1, 0, 2))
             return tf.transpose(self.density.cells(laws, rows[:-1], gaps), (3, 2, 0, 1, 4))
 
-        shapes = (self.views.width, None), (None, covariates), (None, features, None)
+        shapes = (self.views.width, None), (None, *covariates), (None, features, None)
         return in_one_thread(traced(each, input_signature=list(map(tf.TensorSpec, shapes))))
 
     # Data
@@ -221,12 +239,21 @@ class AmortisedHead(keras.Layer):
 
     def flat_blocks(self, rows: np.ndarray) -> Blocks:
         """The same for the flat rows of one data set."""
+        return self.blocks(*self.unrolled(rows))
+
+    def unrolled(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Flat rows as the `x` and `context` that `blocks` takes."""
         context, x = np.split(rows, [-self.design.rows.span.shape[1]], 1)
-        return self.blocks(x, context)
+        return x, context
+
+    def log_density(self, rows: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """The log likelihood of each flat row, `[N, B]`, up to a function of the row."""
+        return self.log_ratio(self.flat_blocks(rows), beta)
 
 
 def _laid_out(given: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.transpose(given)[..., None], tf.transpose(rows, (1, 2, 0))[..., None]
+    given, rows = (tf.transpose(a, (*range(1, a.shape.rank), 0))[..., None] for a in (given, rows))
+    return given, rows
 
 
 def side_by_side(parts: list[tf.Tensor]) -> tf.Tensor:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -16,7 +17,7 @@ from dim_zoo.data.groups import Groups
 from dim_zoo.simulation.amortised.blocks import Blocks
 from dim_zoo.simulation.amortised.checks import Check
 from dim_zoo.simulation.amortised.errors import Error, ErrorMap, differences
-from dim_zoo.simulation.amortised.head import AmortisedHead, Design
+from dim_zoo.simulation.amortised.head import AmortisedHead
 from dim_zoo.simulation.amortised.residuals import Residuals
 from dim_zoo.simulation.amortised.sampling import Located
 from dim_zoo.simulation.mixture import Mixture
@@ -32,7 +33,7 @@ _HEADS: weakref.WeakKeyDictionary[Amortised, AmortisedHead] = weakref.WeakKeyDic
 class Amortised:
     """All that is saved of an amortised head."""
 
-    design: Design
+    design: Any  # a `Design`, or for series a `SeriesDesign`
     weights: dict[str, np.ndarray]
     region: Mixture  # the law of the β that it was trained at
     reach: np.ndarray  # [2, d]: beyond these β it was not trained
@@ -43,7 +44,7 @@ class Amortised:
     def head(self, prior: Prior, count_failures: bool) -> AmortisedHead:
         """The layer, which keeps its compiled functions for as long as this record lives."""
         if self not in _HEADS:
-            _HEADS[self] = AmortisedHead(self.design, self.weights, prior, count_failures)
+            _HEADS[self] = self.design.head(self.weights, prior, count_failures)
             _HEADS[self].trainable = False
         return _HEADS[self]
 

@@ -22,9 +22,8 @@ from dim_zoo.simulation.amortised.sampling import Located
 from dim_zoo.simulation.budget import UNLIMITED, Plan
 from dim_zoo.simulation.conclusion import checked_result
 from dim_zoo.simulation.heads.reader import Observed
-from dim_zoo.simulation.mixture import Mixture, fit_mixture
+from dim_zoo.simulation.mixture import Mixture, covering, fit_mixture
 from dim_zoo.simulation.posterior import Likelihood, particle_count
-from dim_zoo.simulation.proposal import covering
 from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.sequential import Sequential
 

@@ -17,6 +17,8 @@ from dim_zoo.simulation.amortised.head import AmortisedHead
 
 WAVES = 4
 """How many cosines of each uniform are tested."""
+LAGS, DRIFTS = ((1, 1), (2, 3), (4, 16), (17, 128)), 3
+"""In a series, also their products over these ranges of lags, and with so many cosines of time."""
 EXTREME = float(special.ndtr(-4.5))
 """A value is an outlier if it is this far into either tail."""
 
@@ -40,20 +42,57 @@ class Residuals:
         rng: np.random.Generator,
     ) -> Residuals:
         """`blocks` hold the rows `x`."""
-        rows = head.design.rows
-        impossible = rows.impossible(x)[:, rows.order, None]
-        seen = ~np.isnan(x[:, rows.order, None]) & ~impossible
-        low, high = np.moveaxis(head.cells(blocks, beta), 1, 0)
-        # A discrete value stands for a random place in its cell.
-        u = low + rng.random(low.shape, np.float32) * (high - low)
-        outliers = np.sum(impossible | seen & ~(np.minimum(u, 1 - u) > EXTREME), (0, 1))
+        u, seen, outliers = places(head, x, blocks, beta, rng)
+        apart, pooled = wave_sums(u, seen, head.serial)
+        statistics = np.stack([np.sum(apart**2, 0), np.sum(pooled**2, 0)])
+        freedom = np.array([max(np.count_nonzero(apart[:, 0]), 1), WAVES])
+        return cls(statistics, freedom, outliers, int(seen.sum()))
 
-        angles, counts = np.float32(np.pi) * np.nan_to_num(u), seen.sum(0)
-        waves = [2**0.5 * seen * np.cos(k * angles) for k in range(1, WAVES + 1)]
-        sums = np.stack([wave.sum(0, np.float64) for wave in waves])
-        pairs = np.sum(waves[0][:, 1:] * waves[0][:, :-1], 0, np.float64)
-        paired = np.sum(seen[:, 1:] & seen[:, :-1], 0)
-        apart = np.sum(sums**2 / counts.clip(1), (0, 1)) + np.sum(pairs**2 / paired.clip(1), 0)
-        pooled = np.sum(sums.sum(1) ** 2, 0) / max(counts.sum(), 1)
-        freedom = np.array([WAVES * np.count_nonzero(counts) + np.count_nonzero(paired), WAVES])
-        return cls(np.stack([apart, pooled]), np.maximum(freedom, 1), outliers, int(counts.sum()))
+
+def places(
+    head: AmortisedHead, x: np.ndarray, blocks: Blocks, beta: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each value's place in its law `[N, columns, B]`, which ones count, and the outliers `[B]`."""
+    rows = head.design.rows
+    impossible = rows.impossible(x)[:, rows.order, None]
+    seen = ~np.isnan(x[:, rows.order, None]) & ~impossible
+    u = within(*np.moveaxis(head.cells(blocks, beta), 1, 0), rng)
+    return u, seen, np.sum(impossible | seen & is_outlier(u), (0, 1))
+
+
+def within(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A discrete value stands for a random place in its cell."""
+    return low + rng.random(low.shape, np.float32) * (high - low)
+
+
+def is_outlier(u: np.ndarray) -> np.ndarray:
+    return ~(np.minimum(u, 1 - u) > EXTREME)
+
+
+def wave_sums(u: np.ndarray, seen: np.ndarray, serial: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Sums `[·, B]` that are standard Normal for a right model: for each column, and pooled.
+
+    If the rows are `serial`, they also test for dependence between them, in level and in size, and
+    for a drift from the first to the last.
+    """
+    angles, counts = np.float32(np.pi) * np.nan_to_num(u).astype(np.float32), seen.sum(0)
+    waves = [np.float32(2**0.5) * seen * np.cos(k * angles) for k in range(1, WAVES + 1)]
+
+    def total(terms: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return terms.sum(0, np.float64) / np.sqrt(variance.clip(1e-9))
+
+    level, size = waves[:2]
+    sums = [total(wave, counts) for wave in waves]
+    sums.append(total(level[:, 1:] * level[:, :-1], np.sum(seen[:, 1:] & seen[:, :-1], 0)))
+    if serial:
+        series = [level, size, seen]
+        running = [np.pad(np.cumsum(a, 0, np.float64), [(1, 0), (0, 0), (0, 0)]) for a in series]
+        for near, far in LAGS:
+            first, last = (np.maximum(np.arange(len(u)) - lag, 0) for lag in (far, near - 1))
+            *earlier, pairs = (each[last] - each[first] for each in running)
+            sums += [total(a * b, np.sum(seen * pairs, 0)) for a, b in zip(series, earlier)]
+        for k in range(1, DRIFTS + 1):
+            trend = np.cos(k * np.pi * (np.arange(len(u)) + 0.5) / len(u))[:, None, None]
+            sums.append(total(level * trend, np.sum(seen * trend**2, 0)))
+    pooled = [total(wave.reshape(-1, u.shape[2]), counts.sum()) for wave in waves]
+    return np.vstack(sums), np.stack(pooled)

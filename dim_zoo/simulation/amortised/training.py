@@ -13,9 +13,10 @@ from numpy.random import Generator
 from scipy import special
 
 from dim_zoo.data.rows import Arrays
+from dim_zoo.inference.fit_state import Diverged
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.soap import Soap
-from dim_zoo.inference.step import AlternatingModel, Batch
+from dim_zoo.inference.step import AlternatingModel, Batch, reset
 from dim_zoo.simulation.amortised.covariates import Covariates
 from dim_zoo.simulation.amortised.density import MixtureDensity
 from dim_zoo.simulation.amortised.head import AmortisedHead, Design, terms
@@ -25,7 +26,6 @@ from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.views import Views
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.prior import Prior
-from dim_zoo.simulation.proposal import covering
 from dim_zoo.simulation.rounds import PILOT_ROWS
 
 POINTS = 128
@@ -83,6 +83,31 @@ class Trainer(AlternatingModel):
         outcomes = tf.math.log_sigmoid((2 * worked - 1) * laws["works"])
         return -tf.reduce_mean(worked * head.density.log_prob(laws, rows[:-1]) + outcomes)
 
+    def learn(self, chunks: Iterator[Arrays], calls: int) -> Iterator[float]:
+        """Train afresh on so many chunks, and yield each one's mean loss."""
+        self.prepare_steps()
+        reset(optimizer := self.head_optimizer)
+        if isinstance(optimizer, Soap):
+            optimizer.refresh()  # with no gradients yet, it takes the plain axes
+        self.start_decay(calls * STEPS_PER_CALL)
+        for chunk in itertools.islice(chunks, calls):
+            if not np.isfinite(loss := self.run_steps(chunk)["head_loss"]):
+                raise Diverged(
+                    f"Training diverged by step {int(self.step.numpy()):,}. Narrow the prior, or "
+                    "give the simulator's output less extreme values, such as their logarithms."
+                )
+            if isinstance(optimizer, Soap):
+                optimizer.refresh()
+            yield loss / STEPS_PER_CALL
+
+
+def view_units(prior: Prior, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The centre and the whitening of the views of these β, and the views in those units."""
+    views = Views(prior)
+    unscaled = views(prior.centres(beta), prior.at(beta)[0]).numpy()
+    centre, whitening = unscaled.mean(0), views.whitening(unscaled)
+    return centre, whitening, ((unscaled - centre) @ whitening).astype(np.float32).clip(-100, 100)
+
 
 def start_head(
     experiment: Experiment, region: Mixture, count_failures: bool, rng: Generator
@@ -106,9 +131,7 @@ def start_head(
     given = covariates.units(context) if covariates else context.astype(np.float32)
 
     views = Views(prior)
-    unscaled = views(prior.centres(beta), prior.at(beta)[0]).numpy()
-    centre, whitening = unscaled.mean(0), views.whitening(unscaled)
-    scaled = ((unscaled - centre) @ whitening).astype(np.float32).clip(-100, 100)
+    centre, whitening, scaled = view_units(prior, beta)
     known = terms(scaled.T[..., None], given.T[..., None], views.plain).numpy()[..., 0].T
     form = RowFormat.fit(x, known)
     y = form(x)[:, : len(form.numeric)]
@@ -124,8 +147,7 @@ def start_head(
     )
     weights = density.initial_weights(rng)
     weights["linear"][-1, 0] = special.logit(min(worked.mean(), 1 - 1e-5))
-    design = Design(form, covariates, centre, whitening, density)
-    return AmortisedHead(design, weights, prior, count_failures)
+    return Design(form, covariates, centre, whitening, density).head(weights, prior, count_failures)
 
 
 def train(
@@ -134,16 +156,7 @@ def train(
     """Simulate at draws of `region`, and train."""
     trainer, steps = Trainer(head), schedule.calls * STEPS_PER_CALL
     trainer.compile(jit_compile=steps >= XLA_STEPS)
-    trainer.prepare_steps()
-    trainer.start_decay(steps)
-    chunks = _chunks(head, experiment, region, schedule, rng)
-    for chunk in itertools.islice(chunks, schedule.calls):
-        if not np.isfinite(trainer.run_steps(chunk)["head_loss"]):
-            raise RuntimeError(
-                f"Pretraining diverged by step {int(trainer.step.numpy()):,}. Narrow the prior, or "
-                "give the simulator's output less extreme values, such as their logarithms."
-            )
-        trainer.head_optimizer.refresh()
+    for _ in trainer.learn(_chunks(head, experiment, region, schedule, rng), schedule.calls):
         experiment.progress.advance("steps", STEPS_PER_CALL)
 
 
@@ -182,8 +195,3 @@ def _simulate(
     rows = np.column_stack([design.rows(x), trials.worked])
     rows = rows.reshape(len(beta), repeats, -1).transpose(0, 2, 1)
     return head.read(beta)[0].numpy().T, given, rows
-
-
-def wide_prior(prior: Prior, rng: Generator) -> Mixture:
-    """Where a head is trained: a mixture like the prior, with more of its tails."""
-    return covering(prior.sample(8192, rng), rng).with_tails(0.2, width=1.5)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dim_zoo.data.observations import RowShapes
-from dim_zoo.data.scaling import ColumnScaling, Scaling, tame
+from dim_zoo.data.scaling import ColumnScaling, Scaling, tame, untame
 from dim_zoo.simulation.heads.summaries import Summaries
 
 MAX_COLUMNS = 128
@@ -93,6 +93,14 @@ class Columns:
             channels.append(np.where(x <= self.floor, -OPEN, np.minimum(low, -1e-3)))
             channels.append(np.where(x >= self.ceiling, OPEN, np.maximum(high, 1e-3)))
         return np.where(weight[:, None], np.stack(channels, 1, dtype=np.float32), 0)
+
+    def inverse(self, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Scaled values in the user's units, on the lattice that holds the row `seen`."""
+        x = self.units.inverse(LINEAR_RANGE * untame(values.clip(-20, 20) / LINEAR_RANGE))
+        if self.discrete:
+            step = np.where(self.step > 0, self.step, 1)
+            x = seen + step * np.round((x - seen) / step)
+        return x.clip(self.floor, self.ceiling)
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:
         return LINEAR_RANGE * tame(self.units(x) / LINEAR_RANGE)

@@ -14,8 +14,7 @@ from dim_zoo.simulation.amortised.posterior import Study
 from dim_zoo.simulation.amortised.sampling import Located
 from dim_zoo.simulation.hierarchy.population import Population
 from dim_zoo.simulation.hierarchy.sites import Sites
-from dim_zoo.simulation.mixture import Mixture, fit_gaussian
-from dim_zoo.simulation.proposal import covering
+from dim_zoo.simulation.mixture import Mixture, covering, fit_gaussian
 
 START_GROUPS = 128
 """The start of q(φ) is found on at most this many groups."""

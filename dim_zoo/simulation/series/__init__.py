@@ -1,0 +1,1 @@
+"""The head for long series: the density of each step, given the past and β."""
