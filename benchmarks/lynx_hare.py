@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import dim_zoo as dz
 from benchmarks.problems import score
+from dim_zoo import LotkaVolterra
 
 
 def main() -> None:
@@ -27,9 +27,7 @@ def main() -> None:
     rows = {}
     for seed in args.seeds:
         start = time.perf_counter()
-        model = dz.LotkaVolterra(
-            seed=seed, **{"known_density": False} if args.likelihood_free else {}
-        )
+        model = LotkaVolterra(seed=seed, **{"known_density": False} if args.likelihood_free else {})
         model.fit(pelts[["hare", "lynx"]], verbose=0)
         draws = model.sample_posterior(len(stan))
         seconds = time.perf_counter() - start

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, signal, special, stats
+from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks.problems import Array, _hessian
 
@@ -24,7 +25,10 @@ class Series:
     log_likelihood: Callable[[Array, Array], float]  # [d], [steps]
 
     def exact_posterior(self, x: Array, rng: np.random.Generator, draws: int = 1000) -> Array:
-        """Importance resampling from a Student-t at the mode that is nearest the truth."""
+        """Importance resampling from a Student-t at the mode that is nearest the truth.
+
+        A quartic stands in for the log density, where it is within 0.02 nats of it.
+        """
 
         def energy(b: Array) -> float:
             with np.errstate(all="ignore"):
@@ -41,8 +45,17 @@ class Series:
         proposal = stats.multivariate_t(
             self.truth + unit * mode, 1.2 * shape * np.outer(unit, unit), df=6, seed=rng
         )
+        terms = PolynomialFeatures(4)
+        known = proposal.rvs(2 * terms.fit(mode[None]).n_output_features_ + 30)
+        design, energies = terms.transform((known - proposal.loc) / unit), [*map(energy, known)]
+        coefficients, squares = np.linalg.lstsq(design, energies)[:2]
         points = proposal.rvs(2 * draws)
-        weights = special.softmax([-energy(p) for p in points] - proposal.logpdf(points))
+        if squares.size and squares < 0.02**2 * len(known):
+            energies = terms.transform((points - proposal.loc) / unit) @ coefficients
+            energies[proposal.logpdf(points) < proposal.logpdf(known).min() - 2] = np.inf
+        else:
+            energies = np.array([*map(energy, points)])
+        weights = special.softmax(-energies - proposal.logpdf(points))
         if 1 / np.sum(weights**2) < draws / 2:
             raise RuntimeError("this posterior is too far from Gaussian for importance sampling")
         return points[rng.choice(len(points), draws, p=weights)]

@@ -16,9 +16,9 @@ import pandas as pd
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
-import dim_zoo as dz
 from benchmarks.decisions import HIGH, LOW, NAMES, simulate
 from benchmarks.metropolis import WARMUP, effective, exact_chain
+from dim_zoo import HierarchicalModel, load
 
 PRIOR = {
     "drift_mean": stats.norm(0, 1),
@@ -50,7 +50,7 @@ def run(args, seed):
     truths, datasets = observe(args.groups, args.shared, rng)
     start = time.perf_counter()
     prior = PRIOR | ({"start": stats.uniform(LOW[2], HIGH[2] - LOW[2])} if args.shared else {})
-    study = dz.HierarchicalModel(dz.load(args.base), prior, population, seed=seed)
+    study = HierarchicalModel(load(args.base), prior, population, seed=seed)
     study.fit(datasets, verbose=0)
     phi, groups = study.sample_posterior(2000), study.sample_groups(2000)
     seconds = time.perf_counter() - start

@@ -97,7 +97,7 @@ def test_many_series_with_their_own_covariates_and_gaps_and_then_a_misfit():
     assert not model.misfit.rejected
     with pytest.warns(dz.MisfitWarning):
         model.fit({"boost": boost}, x + 0.03 * TIMES**2, verbose=0)
-    assert model.report.effective_observations < 150
+    assert_matches(model, exact(design.reshape(-1, 2), (x + 0.03 * TIMES**2).ravel()))
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,8 @@ class Law:
         """The chances of less than `x` and of at most `x`, along a new first axis."""
         if self.name not in COUNT_LAWS:
             return np.stack([special.ndtr(self._standard(x, level, scale))] * 2)
-        level, counts = self._level(level), np.stack([x, x + 1])
+        level = self._level(level)
+        counts = np.stack([x + 0 * level, x + 0 * level + 1])
         if self.trials:
             below = special.betaincc(counts, self.trials - counts + 1, level)
             below = np.where(counts > self.trials, 1, below)

@@ -31,7 +31,7 @@ from dim_zoo.simulation.record import CLASSES, Record
 from dim_zoo.simulation.threads import one_blas_thread
 
 MAX_GROUPS = 100_000
-EPOCHS, STEPS, BATCH_SIZE = 4, 40, 32
+EPOCHS, STEPS, BATCH_SIZE = 4, 16, 32
 """By default an epoch has at least this many steps, and all together see every group."""
 OUTSIDE = 0.05
 """A fit warns if more than this share of the population lies outside the trained range."""
@@ -73,6 +73,7 @@ class HierarchicalModel(ImplicitModel):
     """
 
     updates, final_rate = ("rest",), 0.02
+    traces_each_shape = True
     use_instead = "Call `sample_posterior` or `sample_groups`."
 
     def __init__(

@@ -24,6 +24,7 @@ from dim_zoo.models.simulator import SimulatorModel
 from dim_zoo.simulation.direct.known import KnownHead
 from dim_zoo.simulation.prior.reading import named_laws, parents_first
 from dim_zoo.simulation.simulator import CompiledSimulator, Output, Simulator
+from dim_zoo.simulation.source import Source
 
 _SCALE = " scale"  # among the local latents, under a name that no parameter has
 
@@ -342,14 +343,22 @@ class ODEModel(SimulatorModel):
             measurement.check_support(series, design.noise_law, design.trials)
         super().adapt(x, y)
 
-    def choose_head(self, shapes: RowShapes, *trial: Any) -> tuple[dict[str, Any], Any]:  # type: ignore[override]
+    def _is_exact(self) -> bool:
+        """Whether the fit under way is by the known density."""
         design = self.design
         known = design.known_density and design.has_density and not design.vary
         # A cap counts the runs of a costly solver, of which an exact posterior takes many.
         wanted = self.fit_state.running and self.simulations is None and not self.series
-        if known and wanted and not (self.needs_stack() or self.system().is_random):
-            return {"direct": {}}, None
-        return super().choose_head(shapes, *trial)
+        return known and wanted and not (self.needs_stack() or self.system().is_random)
+
+    def try_out(self, context: np.ndarray | None) -> Output:
+        if not self._is_exact():
+            return super().try_out(context)
+        self._source, design = Source(), self.design  # nothing will be simulated
+        return np.zeros((1, design.length, *np.shape(design.observed))), {}
+
+    def choose_head(self, shapes: RowShapes, *trial: Any) -> tuple[dict[str, Any], Any]:  # type: ignore[override]
+        return ({"direct": {}}, None) if self._is_exact() else super().choose_head(shapes, *trial)
 
     def direct_head(self, shapes: RowShapes, direct: dict[str, Any]) -> keras.Layer:
         if direct:

@@ -67,7 +67,7 @@ from dim_zoo.simulation.series.density import StepDensity
 from dim_zoo.simulation.series.forecast import Forecaster
 from dim_zoo.simulation.series.head import SeriesHead
 from dim_zoo.simulation.series.rounds import SeriesRounds
-from dim_zoo.simulation.simulator import CompiledSimulator, Simulator
+from dim_zoo.simulation.simulator import CompiledSimulator, Output, Simulator
 from dim_zoo.simulation.source import Source
 from dim_zoo.simulation.stored import Stored
 from dim_zoo.simulation.table import Table
@@ -299,13 +299,17 @@ class SimulatorModel(ImplicitModel):
         context, x = (None, x) if y is None else (as_finite(x, "context"), y)
         masked = np.ma.is_masked(x)
         as_observed(x)
-        trial, z = self._source.try_out(self.prior, context, generator(self.seed, "trial"))
+        trial, z = self.try_out(context)
         shapes = RowShapes(trial.shape[1:], None if context is None else context.shape[1:])
         head, steps = self.choose_head(shapes, len(shapes.read(x, context)[0]), trial, bool(z))
         self.assemble(x=shapes.x, context=shapes.context, masked=masked, **head)
         fresh = {"has_locals": bool(z), "trial_rows": self._source.trial_rows, "result": None}
         self.record.value = replace(self.record.value, rounds=[], pool=[], steps=steps, **fresh)
         self.round.assign(0)
+
+    def try_out(self, context: np.ndarray | None) -> Output:
+        """Hook: a few simulations, which show the shape of an observation and any fault."""
+        return self._source.try_out(self.prior, context, generator(self.seed, "trial"))
 
     def choose_head(
         self, shapes: RowShapes, observations: int, trial: np.ndarray, has_locals: bool

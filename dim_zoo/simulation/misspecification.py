@@ -11,6 +11,8 @@ from dim_zoo.simulation.mixture import fit_gaussian
 from dim_zoo.simulation.polynomials import Basis, Points, inverse_root, orthonormal
 from dim_zoo.simulation.settings import MISFIT_LEVEL, MISFIT_OBSERVATIONS, MISFIT_POWER
 
+WIDENED = "was widened and may be wrong"
+
 
 class MisfitWarning(UserWarning):
     """The fitted simulator does not produce data like the observed."""
@@ -101,7 +103,7 @@ def check_misfit(
     if p_value < MISFIT_LEVEL:
         message = (
             f"The model does not fit: at the posterior, the simulator does not produce data like "
-            f"these (p = {p_value:.2g}), so the posterior was widened and may be wrong. "
+            f"these (p = {p_value:.2g}), so the posterior {WIDENED}. "
         )
         if p_survival < MISFIT_LEVEL:
             message += (

@@ -99,7 +99,7 @@ class Study:
                 "The covariates must be like those given to `pretrain`, but no row's are. Check "
                 "their units and order, or pretrain with a `context` that covers them."
             )
-        context = None if groups.context is None else groups.context[kept]
+        self.context = context = None if groups.context is None else groups.context[kept]
         self.blocks, self.xla = head.blocks(self.x, context, group), len(self.x) >= XLA_ROWS
         self.starts = np.searchsorted(group, np.arange(len(self.sizes) + 1))
 

@@ -17,7 +17,7 @@ from dim_zoo.simulation.direct.misfit import TESTED_DRAWS, compare_residuals, re
 from dim_zoo.simulation.direct.result import PARTICLES, Drawn
 from dim_zoo.simulation.direct.rounds import Direct
 from dim_zoo.simulation.direct.sampling import Terms, draws
-from dim_zoo.simulation.misspecification import Misfit
+from dim_zoo.simulation.misspecification import WIDENED, Misfit
 from dim_zoo.simulation.mixture import Mixture, covering, fit_mixture
 from dim_zoo.simulation.posterior import particle_count
 from dim_zoo.simulation.prior import Prior
@@ -142,15 +142,14 @@ class KnownRounds(Direct):
         )
 
     def finish(self, rng: Generator) -> Drawn:
-        state, power = self.model.last_round, 1.0
+        """A misfit widens nothing: unlike a learned head, this one holds for any data."""
+        state = self.model.last_round
         self.model.progress.begin("Check", 0, 0)
-        particles = state.particles
-        misfit = self._test(particles[: 5 * TESTED_DRAWS], rng)
-        if misfit.excess > 1:
-            power /= misfit.excess
-            start = Mixture.join([state.proposal, self.prior_proposal(rng)], [0.5, 0.5])
-            particles = draws(self._terms(rng), power, start, PARTICLES, rng, self._anneal)
-        result = self.result(particles, power, misfit, rng)
+        misfit = self._test(state.particles[: 5 * TESTED_DRAWS], rng)
+        message = misfit.message.replace(WIDENED, "is exact only for a model that is wrong")
+        result = self.result(
+            state.particles, 1.0, replace(misfit, message=message, excess=1.0), rng
+        )
         return replace(result, report=replace(result.report, solutions=state.solutions))
 
     def _terms(self, rng: Generator) -> Terms:

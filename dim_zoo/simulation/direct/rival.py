@@ -26,13 +26,12 @@ class DirectRival(Rival):
     region: Mixture
 
     def unwidened(self, rng: Generator) -> tuple[LogDensity, np.ndarray]:
-        rows, head = self.experiment.observed(slice(None)), self.head
+        rows, head, beta = self.experiment.observed(slice(None)), self.head, self.result.particles
         if isinstance(head, KnownHead):
             terms = known_terms(head, rows, rng)
         else:
             terms = series_terms(head, rows, self.region, rng)
-        beta = self.result.particles
-        if self.result.misfit.rejected:
+        if self.result.misfit.excess > 1:
             beta = draws(terms, 1.0, self.result.guide.with_tails(), 1024, rng)
         return lambda beta: terms.total(beta) + terms.prior(beta), beta
 

@@ -8,23 +8,30 @@ of Yu and Meng (2011).
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.random import Generator
 
 from dim_zoo.inference.tracing import traced
+from dim_zoo.simulation.amortised.blocks import Blocks
+from dim_zoo.simulation.hierarchy import coresets
 from dim_zoo.simulation.hierarchy.guide import Guide
 from dim_zoo.simulation.hierarchy.joint import Joint
 from dim_zoo.simulation.mixture import fit_gaussian
 
 CHAINS, KEPT = 32, 64
 """So many chains, and so many draws from each."""
-STAGES = (6, 8, 16, 64, 128, 256, 512)
+STAGES, FIRST_KEPT = (6, 8, 16, 128, 192, 256, 512), 3
 """Iterations. Each stage sets the proposals of the next, until one has enough effective draws."""
 EFFECTIVE_DRAWS, DRIFT = 300, 0.3
 """Its two halves must also agree to within this many standard deviations."""
+POPULATION_STEPS = 12
+WIDTHS = (1.0, 1.5, 2.0)
+"""Each group's coreset is chosen at draws of q that are this much wider."""
 FREEDOM, JUMPS = 6, 0.7
 """This share of the proposals are fresh draws of a Student's t, and the rest a random walk."""
 
@@ -41,23 +48,24 @@ class Sample:
 
 @dataclass
 class State:
-    """For each group and chain: z, its own numbers, all of β, and the terms of its log density."""
+    """For each group and chain: its frame, z, all of β, and the terms of its log density."""
 
+    mean: np.ndarray
+    spread: np.ndarray  # its own numbers are mean + spread · z
     z: np.ndarray
-    own: np.ndarray
     beta: np.ndarray
-    volume: np.ndarray
     priors: np.ndarray
     ratios: np.ndarray
 
     @property
     def total(self) -> np.ndarray:
-        return self.volume + self.priors + self.ratios
+        return np.log(np.einsum("gcii->gci", self.spread)).sum(2) + self.priors + self.ratios
 
     def take(self, new: State, accepted: np.ndarray) -> None:
-        accepted = np.broadcast_to(accepted, self.volume.shape)
+        accepted = np.broadcast_to(accepted, self.priors.shape)
         for field in fields(self):
-            getattr(self, field.name)[accepted] = getattr(new, field.name)[accepted]
+            if (own := getattr(self, field.name)) is not getattr(new, field.name):
+                own[accepted] = getattr(new, field.name)[accepted]
 
 
 class Chains:
@@ -65,54 +73,85 @@ class Chains:
 
     def __init__(self, joint: Joint, guide: Guide, rng: Generator) -> None:
         self.joint, self.guide, self.rng = joint, guide, rng
-        blocks, population = joint.study.blocks, joint.population
-        summed = joint.head.summed(blocks, CHAINS, joint.study.xla)
-        self._ratios = functools.partial(summed, sets=blocks.group, some=np.arange(len(blocks)))
+        population = joint.population
         self._errors = joint.head_errors(CHAINS, rng)
-        self._place, self._standardise, self._priors, self._views = (
-            traced(f) for f in (self._trace_place, self._trace_z, self._trace_priors, joint.views)
-        )
+        functions = self._trace_frame, self._trace_priors, self._trace_pooled, population.split
+        self._frame, self._priors, self._pooled, self._split = map(traced, functions)
+        self._views = traced(joint.views)
         self.centre, self.root = (a.numpy() for a in guide.gaussian())
         self.unshared = ~population.prior.numbers_of(population.shared)
-        self.phi = self.centre + rng.standard_normal((CHAINS, len(self.centre))) @ self.root.T
-        z = rng.standard_normal((len(joint), CHAINS, len(population.own)))
-        self.prior, self.state = self._at(self.phi, z)
+
+        def drawn(width: float) -> tuple[np.ndarray, ...]:
+            phi = (
+                self.centre + width * rng.standard_normal((CHAINS, len(self.centre))) @ self.root.T
+            )
+            z = width * rng.standard_normal((len(joint), CHAINS, len(population.own)))
+            return phi, *map(np.array, self._frame(phi)), z
+
+        wide = np.hstack([self._placed(*drawn(width))[2] + self._errors for width in WIDTHS])
+        self._all_rows, self._whole = self._summed(joint.study.blocks), np.zeros(len(joint), bool)
+        self._reduced = functools.partial(coresets.reduced, joint.study, wide, self._whole, rng)
+        self._ratios = self._summed(self._reduced())
+        self.phi, *rest = drawn(1.0)
+        self.prior, self.state = self._at(self.phi, *rest)
 
     def run(self) -> Sample:
         for length in STAGES:
             trace, kept = [], []
             for i in range(length):
-                self.iterate()
+                self.iterate(length != STAGES[FIRST_KEPT] or i % 4 == 0 or not self.unshared.all())
                 trace.append(self.phi.copy())
                 if length >= KEPT and i % (length // KEPT) == 0:
                     kept.append((trace[-1], self.state.beta.swapaxes(0, 1).astype(np.float32)))
             first, last = np.split(np.vstack(trace), 2)
             frame = fit_gaussian(last)
             self.centre, self.root = frame.means[0], frame.roots[0]
+            sound = length < STAGES[FIRST_KEPT - 1] or self._check_coresets()
             if kept:
                 effective = _effective_draws(np.array(trace))
                 drift = np.max(np.abs(first.mean(0) - last.mean(0)) / (last.std(0) + 1e-300))
-                if converged := bool(effective >= EFFECTIVE_DRAWS and drift < DRIFT):
+                if converged := bool(sound and effective >= EFFECTIVE_DRAWS and drift < DRIFT):
                     break
         phi, beta = map(np.concatenate, zip(*kept))
         return Sample(phi, beta, effective, converged)
 
-    def iterate(self) -> None:
+    def iterate(self, carry: bool = True) -> None:
+        """To `carry` the groups with φ costs a pass over the data, which few models need often."""
         with np.errstate(invalid="ignore"):  # a chain may start where the density is zero
             self._move_groups()
-            self._move_together()
+            if carry:
+                self._move_together()
             if self.unshared.any():
                 self._move_population()
 
+    def _check_coresets(self) -> bool:
+        """Give all its rows back to a group whose few are wrong here; False if far wrong."""
+        exact = self._all_rows(self.state.beta)
+        with np.errstate(invalid="ignore"):
+            errors = np.nan_to_num(np.std(exact - self.state.ratios, 1))
+        if (wrong := errors > coresets.TOLERANCE).any():
+            self._whole |= wrong
+            self._ratios = self._summed(self._reduced())
+            self.state.ratios = self._ratios(self.state.beta)
+        return bool(errors.max() < 2 * coresets.TOLERANCE)
+
+    def _summed(self, blocks: Blocks) -> Callable[[np.ndarray], np.ndarray]:
+        joint, some = self.joint, np.arange(len(blocks))
+        total = joint.head.summed(blocks, CHAINS, joint.study.xla)
+        return lambda beta: (
+            joint.powers[:, None] * total(self._views(beta + self._errors), blocks.group, some)
+        )
+
     def _move_groups(self) -> None:
         z, hastings = self._propose(self.state.z)
-        new = self._at(self.phi, z)[1]
-        self.state.take(new, self._accept(new.total + hastings, self.state.total))
+        new = self._at(self.phi, self.state.mean, self.state.spread, z)[1]
+        gain = new.priors + new.ratios + hastings
+        self.state.take(new, self._accept(gain, self.state.priors + self.state.ratios))
 
     def _move_together(self) -> None:
         white, hastings = self._propose(np.linalg.solve(self.root, (self.phi - self.centre).T).T)
         phi = self.centre + white @ self.root.T
-        prior, new = self._at(phi, self.state.z)
+        prior, new = self._at(phi, *map(np.array, self._frame(phi)), self.state.z)
         now = self.prior + self.state.total.sum(0)
         accepted = self._accept(prior + new.total.sum(0) + hastings, now)
         self.phi[accepted], self.prior[accepted] = phi[accepted], prior[accepted]
@@ -120,14 +159,19 @@ class Chains:
 
     def _move_population(self) -> None:
         state, size = self.state, self.unshared.sum()
-        for _ in range(4):
+        pooled, own = self._split(state.beta)[0], state.beta[..., self.joint.population.own]
+        current = _finite(self._pooled(self.phi, pooled))
+        for _ in range(POPULATION_STEPS):
             steps = self.rng.standard_normal(self.phi.shape) @ self.root.T * self.unshared
-            phi = self.phi + steps * np.exp(self.rng.uniform(-1, 1, (CHAINS, 1))) / size**0.5
-            prior, priors = (_finite(a) for a in self._priors(phi, state.own)[:2])
-            accepted = self._accept(prior + priors.sum(0), self.prior + state.priors.sum(0))
-            self.phi[accepted], self.prior[accepted] = phi[accepted], prior[accepted]
-            state.priors[:, accepted] = priors[:, accepted]
-        state.z, state.volume = map(np.array, self._standardise(self.phi, state.own))
+            phi = self.phi + steps * np.exp(self.rng.uniform(-0.5, 1, (CHAINS, 1))) / size**0.5
+            accepted = self._accept(found := _finite(self._pooled(phi, pooled)), current)
+            self.phi[accepted], current[accepted] = phi[accepted], found[accepted]
+        self.prior, state.priors = map(_finite, self._priors(self.phi, own)[:2])
+        state.mean, state.spread = map(np.array, self._frame(self.phi))
+        own -= state.mean
+        for i in reversed(range(own.shape[2])):  # the spread is upper triangular
+            state.z[..., i] = own[..., i] / state.spread[..., i, i]
+            own -= state.spread[..., i] * state.z[..., i, None]
 
     def _propose(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """New points for nearly standard Normal ones, and the log of the Hastings ratio."""
@@ -141,22 +185,25 @@ class Chains:
     def _accept(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
         return (new - old > -self.rng.exponential(size=new.shape)) | np.isneginf(old)
 
-    def _at(self, phi: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, State]:
-        own, volume = self._place(phi, z)
-        prior, priors, beta = self._priors(phi, own)
-        ratios = self.joint.powers[:, None] * self._ratios(self._views(beta + self._errors))
-        state = State(
-            z.copy(), np.array(own), np.array(beta), _finite(volume), _finite(priors), ratios
-        )
-        return _finite(prior), state
+    def _placed(self, phi: Any, mean: Any, spread: Any, z: Any) -> tuple[np.ndarray, ...]:
+        prior, priors, beta = self._priors(phi, mean + np.einsum("gcij,gcj->gci", spread, z))
+        return _finite(prior), _finite(priors), np.array(beta)
 
-    def _trace_place(self, phi: tf.Tensor, z: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        frame = self.guide.frame(self.joint, phi, tf.range(len(self.joint)))
-        return frame.place(z), frame.log_volume
+    def _at(self, phi: Any, mean: Any, spread: Any, z: Any) -> tuple[np.ndarray, State]:
+        prior, priors, beta = self._placed(phi, mean, spread, z)
+        return prior, State(mean, spread, z, beta, priors, self._ratios(beta))
 
-    def _trace_z(self, phi: tf.Tensor, own: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _trace_frame(self, phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         frame = self.guide.frame(self.joint, phi, tf.range(len(self.joint)))
-        return frame.standardise(own), frame.log_volume
+        unit = tf.eye(frame.root.shape[-1], dtype=tf.float64)
+        return frame.mean, tf.linalg.triangular_solve(frame.root, unit, adjoint=True)
+
+    def _trace_pooled(self, phi: tf.Tensor, pooled: dict[str, tf.Tensor]) -> tf.Tensor:
+        """The terms of the whole log density that change with φ, when every β is held."""
+        population = self.joint.population
+        parts, density, jacobian = population.prior.evaluate(phi)
+        each = population.pooled_log_prob(dict(zip(population.prior.parts, parts)), pooled)
+        return density + jacobian + (tf.reduce_sum(each, 0) if pooled else 0)
 
     def _trace_priors(self, phi: tf.Tensor, own: tf.Tensor) -> tuple[tf.Tensor, ...]:
         population = self.joint.population
@@ -173,7 +220,10 @@ def _finite(log_density: tf.Tensor) -> np.ndarray:
 
 def _effective_draws(trace: np.ndarray) -> float:
     """The least in `[iterations, chains, ·]`, whose chains differ by the head's error."""
-    import arviz  # slow to import
-
-    centred = (trace - trace.mean(0)).T
-    return float(np.nan_to_num([arviz.ess(chains, method="mean") for chains in centred]).min())
+    count = len(trace)
+    spectrum = np.abs(np.fft.rfft(trace - trace.mean(0), 2 * count, 0)) ** 2
+    covariances = np.fft.irfft(spectrum.mean(1), axis=0)[:count]
+    # Geyer's (1992) sum, of pairs of lags for as long as they are positive.
+    pairs = covariances.reshape(count // 2, 2, -1).sum(1) / (covariances[0] + 1e-300)
+    times = 2 * np.sum(pairs * np.cumprod(pairs > 0, 0), 0) - 1
+    return float(np.min(np.where(covariances[0] > 0, trace[..., 0].size / times.clip(1), 0)))

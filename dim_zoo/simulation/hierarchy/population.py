@@ -159,16 +159,26 @@ class Population:
 
     def log_prob(self, values: Mapping[str, tf.Tensor], beta: tf.Tensor) -> tf.Tensor:
         """log p(β_g | φ), `[G, C]`, as a density of the groups' own numbers."""
-        grid, laws, total = (tf.shape(beta)[0], tf.shape(beta)[1]), self.laws(values), 0.0
+        pooled, rest = self.split(beta)
+        return rest + self.pooled_log_prob(values, pooled)
+
+    def split(self, beta: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """The pooled parameters' values `[G, C, ...]`, and the terms of that without φ."""
+        grid, pooled, rest = (tf.shape(beta)[0], tf.shape(beta)[1]), {}, 0.0
         parts = self.base.evaluate_parts(tf.reshape(beta, (-1, self.base.size)))
         for name, (value, density, jacobian) in parts.items():
             if name in self.pooled:
-                value = tf.reshape(value, (*grid, *self.ranges[name].shape))
-                density = laws[name].log_prob(tf.cast(value, laws[name].dtype))
-                density = tf.reshape(tf.cast(density, tf.float64), (grid[0] * grid[1], -1))
-                density = tf.reduce_sum(density, 1)
+                pooled[name] = tf.reshape(value, (*grid, *self.ranges[name].shape))
             if name not in self.shared:
-                total += tf.reshape(density + jacobian, grid)
+                rest += tf.reshape(jacobian if name in pooled else density + jacobian, grid)
+        return pooled, rest
+
+    def pooled_log_prob(self, values: Mapping[str, tf.Tensor], pooled: Mapping[str, Any]) -> Any:
+        """The other terms."""
+        laws, total = self.laws(values), tf.zeros((), tf.float64)
+        for name, value in pooled.items():
+            density = tf.cast(laws[name].log_prob(tf.cast(value, laws[name].dtype)), tf.float64)
+            total += tf.reduce_sum(density, tuple(range(2, density.shape.rank)))
         return total
 
     def _joined(self, parts: list[tf.Tensor], values: Mapping[str, tf.Tensor]) -> tf.Tensor:

@@ -34,9 +34,6 @@ class Frame:
     def place(self, z: tf.Tensor) -> tf.Tensor:
         return self.mean + tf.linalg.triangular_solve(self.root, z[..., None], adjoint=True)[..., 0]
 
-    def standardise(self, own: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self.root * (own - self.mean)[..., None], 2)
-
 
 @dataclass
 class Sites:
