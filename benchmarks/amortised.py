@@ -7,17 +7,20 @@ Each data set has its truth drawn from the prior.
 """
 
 import argparse
+import dataclasses
 import time
 import warnings
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import dim_zoo as dz
 from benchmarks import decisions, pretraining
 from benchmarks.fitting import build
 from benchmarks.own_problems import OWN_PROBLEMS
 from benchmarks.problems import score
+from benchmarks.series_problems import SERIES
 
 
 def _decisions(model, x, truth, rng):
@@ -29,6 +32,19 @@ def _equations(model, x, truth, rng):
     return pretraining.exact_posterior(model, likelihood, x, truth, rng), np.log
 
 
+def _volatility(model, x, truth, rng):
+    def coordinates(draws):
+        return np.column_stack([draws[:, 0], special.logit(draws[:, 1]), np.log(draws[:, 2])])
+
+    problem = dataclasses.replace(
+        SERIES["volatility"],
+        prior_mean=np.array([2 * np.log(model.units(x)[1]), 2.5, -0.3]),
+        prior_sd=np.array([1, 1.3, 0.6]),
+        truth=coordinates(np.column_stack(list(truth.values())))[0],
+    )
+    return problem.exact_posterior(x[0], rng), coordinates
+
+
 def _own(problem):
     return lambda model, x, truth, rng: (
         problem.exact_posterior(x, 1000, truth["beta"][0]),
@@ -37,6 +53,7 @@ def _own(problem):
 
 
 EXACT = {"drift_diffusion": _decisions, "sir": _equations, "lotka_volterra": _equations}
+EXACT["stochastic_volatility"] = _volatility
 EXACT |= {name: _own(problem) for name, problem in OWN_PROBLEMS.items()}
 """For each, the exact draws, and the function that takes ours to their coordinates."""
 

@@ -34,9 +34,9 @@ from dim_zoo.simulation.polynomials import Basis
 from dim_zoo.simulation.posterior import Likelihood
 from dim_zoo.simulation.result import Report, Result
 from dim_zoo.simulation.rounds import FitRecord, Round, Simulations
-from dim_zoo.simulation.series.density import StepDensity
 from dim_zoo.simulation.series.head import SeriesDesign
 from dim_zoo.simulation.series.past import Past
+from dim_zoo.simulation.series.start import Start
 from dim_zoo.simulation.survival import Survival
 
 CLASSES = (
@@ -44,7 +44,7 @@ CLASSES = (
     *(Survival, Basis, Mixture, Encoding, Columns, Summaries, Scaling, ColumnScaling),
     *(LocalPosterior, Tilt, Edge, Cells),
     *(Amortised, Design, RowFormat, Covariates, MixtureDensity, ErrorMap),
-    *(Drawn, SeriesDesign, Past, StepDensity, RowShapes),
+    *(Drawn, SeriesDesign, Past, Start, RowShapes),
 )
 
 

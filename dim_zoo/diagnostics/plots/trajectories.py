@@ -76,7 +76,7 @@ def plot_trajectories(
         )
     clocks = model.design.times_of(context) if equations else np.arange(steps)[None]
     if subjects is False:
-        figure, panels = new_panels(variables, size=(4.6, 3.0), columns=2)
+        figure, panels = new_panels(variables, (4.6 if ahead is None else 6.5, 3.0), 2)
     else:
         columns = variables * max(4 // variables, 1)
         figure, panels = new_panels(len(labels) * variables, (3.2, 2.2), columns, group=variables)
@@ -91,13 +91,14 @@ def plot_trajectories(
             part = slice(-max(5 * len(later), DOTS), None) if only_forecast else part
         for k, axes in enumerate(panels[i * variables : (i + 1) * variables]):
             if paths is not None:
-                _bands(axes, shown, paths[:, i % paths.shape[1], :, k], POSTERIOR, "")
+                _bands(axes, shown, paths[:, i % paths.shape[1], :, k], POSTERIOR, "median")
             if ahead is not None:
-                _bands(axes, later, future[..., k], FORECAST, "forecast ")
+                _bands(axes, later, future[..., k], FORECAST, "forecast")
             if x is not None:
                 seen = np.atleast_3d(x if subjects is False else x[i : i + 1])[:, part, k]
-                style = "o" if seen.shape[1] < DOTS else "-"
-                size = 4 if len(seen) == 1 else 2
+                style, size = (
+                    ("o", 4 if len(seen) == 1 else 2) if seen.shape[1] < DOTS else (".-", 1)
+                )
                 lines = axes.plot(shown[part], seen.T, style, color=OBSERVED, ms=size, lw=0.5)
                 lines[0].set_label("observed")
             if i:
@@ -108,14 +109,14 @@ def plot_trajectories(
     return figure
 
 
-def _bands(axes: Any, times: np.ndarray, paths: np.ndarray, colour: str, kind: str) -> None:
+def _bands(axes: Any, times: np.ndarray, paths: np.ndarray, colour: str, label: str) -> None:
     quantile = np.nanquantile if np.isnan(paths).any() else np.quantile
     low, lower, median, upper, high = quantile(paths, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
     # The legend explains the shades once.
     wide, narrow = ("90%", "50%") if not axes.collections else (None, None)
     axes.fill_between(times, low, high, color=colour, alpha=0.18, lw=0, label=wide)
     axes.fill_between(times, lower, upper, color=colour, alpha=0.35, lw=0, label=narrow)
-    axes.plot(times, median, color=colour, label=f"{kind}median")
+    axes.plot(times, median, color=colour, label=label)
 
 
 def _any_length(model: Any, x: Any, context: Any, ahead: Any) -> tuple[np.ndarray, Any]:

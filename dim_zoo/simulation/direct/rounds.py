@@ -40,7 +40,7 @@ class Direct(Strategy):
         experiment = self.experiment
         self.model.progress.end(self.prior, particles)
         report = Report(
-            len(experiment), experiment.used, experiment.failed, power * len(experiment)
+            len(experiment), experiment.used, experiment.failed, float(power) * len(experiment)
         )
         return Drawn(particles, fit_mixture(particles, rng), report, misfit)
 

@@ -21,6 +21,7 @@ from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.series.density import StepDensity
 from dim_zoo.simulation.series.head import SeriesDesign, step_format
 from dim_zoo.simulation.series.past import Past
+from dim_zoo.simulation.series.start import timed_parameters
 
 FEW_SERIES = 16
 """With more, the stacked head's calibration over observations makes better use of simulations."""
@@ -55,7 +56,7 @@ def series_layout(
         for size in (numbers + len(form.levels), shapes.covariates)
     )
     past = Past.fit(signals, covariates, numbers, shapes.has_timed_covariates, np.ones((4, 1)), rng)
-    sizes = len(past.centre), Views(prior).width, numbers
+    sizes = len(past.centre), Views(prior).width, timed_parameters(numbers, prior.size), numbers
     return {"direct": asdict(StepDensity(*sizes, form.channels, form.level_counts))}, form
 
 

@@ -24,6 +24,7 @@ class StepDensity(MixtureLaw):
 
     features: int
     views: int
+    timed: int  # how many of the views have an effect on the start that changes with time
     numbers: int
     channels: int
     level_counts: list[int]
@@ -60,7 +61,10 @@ class StepDensity(MixtureLaw):
 
     def laws(self, w: Weights, views: tf.Tensor, given: tf.Tensor) -> Laws:
         """From `views [·, blocks, draws]` and `given [·, steps, blocks, 1 or draws]`."""
-        past, location, log_scale, _ = tf.split(given, [self.features, self.size, self.size, 1])
+        sizes = [self.features, self.size, self.size, self.size * self.timed, 1]
+        past, location, log_scale, slopes, _ = tf.split(given, sizes)
+        if self.size:
+            location += sum(slopes[j :: self.timed] * views[j] for j in range(self.timed))
 
         def network(x: tf.Tensor, first: str, second: str, third: str) -> tf.Tensor:
             flat = tf.reshape(x, (x.shape[0], -1))

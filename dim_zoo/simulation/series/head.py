@@ -98,7 +98,12 @@ class SeriesDesign:
 
     def density(self) -> StepDensity:
         rows = self.rows
-        sizes = len(self.past.centre), len(self.centre), len(rows.numeric)
+        sizes = (
+            len(self.past.centre),
+            len(self.centre),
+            self.past.start.seasonal.shape[1] - 1,
+            len(rows.numeric),
+        )
         return StepDensity(*sizes, rows.channels, rows.level_counts)
 
     def head(self, weights: dict[str, np.ndarray], prior: Prior, count_failures: bool) -> Any:

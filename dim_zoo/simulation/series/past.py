@@ -16,6 +16,7 @@ import numpy as np
 from scipy import signal
 
 from dim_zoo.simulation.series import clock
+from dim_zoo.simulation.series.start import Start, regression
 
 LEVEL_MEMORIES = (0.7, 0.9, 0.97, 0.99, 0.997)
 SIZE_MEMORIES = (0.0, 0.6, 0.85, 0.95, 0.985, 0.997)
@@ -36,9 +37,7 @@ class Past:
     moving: bool  # whether the covariates change in time
     slopes: np.ndarray  # [numbers, ·]: the linear prediction
     scales: np.ndarray  # [numbers]: the size of its errors
-    start: np.ndarray  # the slopes of a prediction that knows β too,
-    pull: np.ndarray  # its slopes for β,
-    errors: np.ndarray  # and the size of its errors
+    start: Start
     centre: np.ndarray
     whitening: np.ndarray
 
@@ -57,20 +56,20 @@ class Past:
         none, window = np.zeros(0, np.float32), min(length, WINDOW)
         rest = clock.without(signals, covariates) if moving else signals
         timing = clock.shows_trend(rest, terms), clock.find_seasons(rest, terms)
-        past = cls(length, *timing, moving, *[none] * 7)
+        past = cls(length, *timing, moving, *[none] * 5)  # type: ignore[arg-type]
         some = np.arange(min(count, max(FITTED_STEPS // window, 64)))[:, None]
         t = rng.integers(length - window + 1, size=(len(some), 1)) + np.arange(window)
-        signals, covariates = signals[:, some, t], covariates[:, some, t]
+        whole, signals, covariates = signals, signals[:, some, t], covariates[:, some, t]
 
         def flat(features: list[np.ndarray]) -> np.ndarray:
             return _stacked(features, t.shape).reshape(len(features), -1).astype(np.float64)
 
         linear = flat(Memory(past).linear(before(signals)[..., :-1], covariates, t))
-        targets = signals[:numbers].reshape(numbers, t.size)
-        past.slopes, past.scales = _regression(linear, targets)
-        both = np.vstack([linear, terms[: len(some), 1:].T.repeat(window, 1)])
-        slopes, past.errors = _regression(both, targets)
-        past.start, past.pull = np.split(slopes, [len(linear)], 1)
+        past.slopes, past.scales = np.zeros((numbers, len(linear)), "f"), np.ones(numbers, "f")
+        for j in range(numbers):
+            past.slopes[j], past.scales[j] = regression(linear, signals[j].ravel())
+        readings = past.readings(np.arange(length))
+        past.start = Start.fit(linear, whole[:numbers], t, readings, terms, past.has_trend)
 
         features = flat(Memory(past).features(signals, covariates, t))
         spread = np.where(features.std(1) > 1e-6, features.std(1), np.inf)
@@ -80,6 +79,10 @@ class Past:
             np.float32
         )
         return past
+
+    def readings(self, t: np.ndarray) -> np.ndarray:
+        """The clock's, along a new first axis."""
+        return np.array(clock.readings(t, self.length, self.has_trend, self.seasons), np.float32)
 
 
 class Memory:
@@ -94,8 +97,8 @@ class Memory:
     ) -> np.ndarray:
         """What the density is given at the steps `t`, from the signals of the step before each.
 
-        That is the whitened features, the past's part of the density's start, its log scale, and
-        whether the step is the first. `now` says which signals those steps have.
+        That is the whitened features, what `Start.at` gives, and whether the step is the first.
+        `now` says which signals those steps have.
         """
         past = self.past
         features, linear = self._all(previous, covariates, t, now)
@@ -103,9 +106,7 @@ class Memory:
         flat = _stacked(features, grid).reshape(len(features), -1)
         flat -= past.centre[:, None]
         white = (past.whitening @ flat).clip(-REACH, REACH).reshape(-1, *grid)
-        return _stacked(
-            [*white, *np.tensordot(past.start, linear, 1), *np.log(past.errors), t == 0], grid
-        )
+        return _stacked([*white, *past.start.at(linear, t, past.readings(t)), t == 0], grid)
 
     def features(self, signals: np.ndarray, covariates: np.ndarray, t: np.ndarray) -> list:
         """The features of whole series, before any whitening."""
@@ -132,7 +133,7 @@ class Memory:
             features += self._averages(
                 "covariates", covariates, covariates < np.inf, COVARIATE_MEMORIES
             )
-        return [*features, *clock.readings(t, past.length, past.has_trend, past.seasons), 1]
+        return [*features, *past.readings(t), 1]
 
     def _all(
         self, previous: np.ndarray, covariates: np.ndarray, t: np.ndarray, now: np.ndarray
@@ -176,17 +177,6 @@ class Memory:
 def before(signals: np.ndarray) -> np.ndarray:
     """The signals, one step late and one step longer."""
     return np.pad(signals, [(0, 0), (0, 0), (1, 0)], constant_values=np.nan)
-
-
-def _regression(terms: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slopes of each target on `terms`, where it is not NaN, and the size of its errors."""
-    slopes, scales = np.zeros((len(targets), len(terms)), "f"), np.ones(len(targets), "f")
-    for j, target in enumerate(targets):
-        known, target = terms[:, seen := ~np.isnan(target)], target[seen]
-        gram = known @ known.T
-        slopes[j] = np.linalg.solve(gram + np.diag(1e-7 * np.diag(gram) + 1e-6), known @ target)
-        scales[j] = 1.25 * np.abs(target - slopes[j] @ known).sum() / max(len(target), 1) + 1e-4
-    return slopes, scales
 
 
 def _stacked(features: list, grid: tuple[int, ...]) -> np.ndarray:

@@ -158,7 +158,9 @@ def pretrain(
 
 
 def _restarted(model: Any, head: SeriesHead | None, design: SeriesDesign, rng: Generator) -> Any:
-    weights = design.density().initial_weights(rng, design.past.pull / design.past.errors[:, None])
+    weights = design.density().initial_weights(
+        rng, design.past.start.pull / design.past.start.errors[:, None]
+    )
     if head is None:
         return design.head(weights, model.prior, model.failures == "observed")
     for weight in head.weights:
