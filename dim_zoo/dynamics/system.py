@@ -114,7 +114,7 @@ class System:
                 k: getattr(design, k) for k in ("start_time", "step", "solver", "tolerance")
             }
             path = solvers.solve(
-                equation, state, design.times, seed=seed, counters=counters, **settings
+                equation, state, np.array(design.times), seed=seed, counters=counters, **settings
             )
             return path, tuple(tf.unstack(path[:, -1], axis=1))
 
@@ -153,7 +153,7 @@ class JumpSystem(System):
 
         def move(inputs: Params, *stretch: Any) -> tuple[State, Any]:
             rates = functools.partial(reactions.rates, params={**params, **inputs})
-            return Network(reactions.changes, rates, design.step).cross(*stretch, seed)
+            return Network(reactions.changes, rates, design.step).cross(*stretch, seed=seed)
 
         counters = [[*design.initial].index(name) for name in design.incidence]
         counts = tuple(tf.cast(count, tf.float64) for count in state)

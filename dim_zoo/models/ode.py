@@ -104,6 +104,8 @@ class ODEModel(SimulatorModel):
     drift: Any
     diffusion: Any
     observe: Any
+    _solver: Simulator | None
+    _propagator: Propagator | None
 
     def __init__(
         self,
@@ -151,7 +153,7 @@ class ODEModel(SimulatorModel):
         if isinstance(times, Integral):
             times = check_count(times, "times", 1 + bool(incidence))
         else:
-            solvers.plan(times, start_time, step, solver, noisy=diffusion is not None)
+            solvers.plan(np.asarray(times), start_time, step, solver, noisy=diffusion is not None)
             times = np.asarray(times, float).tolist()
             if incidence and start_time is None and len(times) > 1:
                 start_time = 2 * times[0] - times[1]
@@ -385,9 +387,7 @@ class ODEModel(SimulatorModel):
         for name, function in simulator.items():
             check_choice(name, "each function's name", ODEModel.functions)
             setattr(self, name, function if callable(function) else None)
-        self._runner = None
-        self._solver: Simulator | None = None
-        self._propagator: Propagator | None = None
+        self._runner = self._solver = self._propagator = None
 
     @property
     def has_simulator(self) -> bool:

@@ -12,12 +12,13 @@ from dim_zoo.inference.implicit_model import Run
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.simulation.budget import Budget, Plan
+from dim_zoo.simulation.direct.result import Drawn
 from dim_zoo.simulation.experiment import Experiment
 from dim_zoo.simulation.heads.encoding import Encoded
 from dim_zoo.simulation.heads.stack import PARTS
 from dim_zoo.simulation.mixture import Mixture, covering
 from dim_zoo.simulation.posterior import particle_count
-from dim_zoo.simulation.result import Findings
+from dim_zoo.simulation.result import Result
 from dim_zoo.simulation.settings import MEMBERS
 from dim_zoo.simulation.survival import Survival
 
@@ -136,7 +137,7 @@ class Strategy:
         """Train the head and q. `new` is None once the cap has been spent."""
         raise NotImplementedError
 
-    def finish(self, rng: np.random.Generator) -> Findings:
+    def finish(self, rng: np.random.Generator) -> Result | Drawn:
         """The posterior, and the checks on it."""
         raise NotImplementedError
 

@@ -56,12 +56,13 @@ def places(
     rows = head.design.rows
     impossible = rows.impossible(x)[:, rows.order, None]
     seen = ~np.isnan(x[:, rows.order, None]) & ~impossible
-    u = within(*np.moveaxis(head.cells(blocks, beta), 1, 0), rng)
+    u = within(np.moveaxis(head.cells(blocks, beta), 1, 0), rng)
     return u, seen, np.sum(impossible | seen & is_outlier(u), (0, 1))
 
 
-def within(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def within(cell: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A discrete value stands for a random place in its cell."""
+    low, high = cell
     return low + rng.random(low.shape, np.float32) * (high - low)
 
 

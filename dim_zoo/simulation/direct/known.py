@@ -61,7 +61,7 @@ class Tally:
             sign = np.where(np.diff(cell, prepend=-1), 1, -1)
             value, weight = mean[cell] + sign * spread[cell], size[cell] / copies[cell]
             value = np.exp(value) if logged else value
-        return cls(designs, *np.divmod(cell, x.shape[1]), value, weight)
+        return cls(designs, cell // x.shape[1], cell % x.shape[1], value, weight)
 
     def part(self, rng: Generator) -> Tally:
         chosen = np.sort(rng.permutation(len(self.designs))[:PART_DESIGNS])
@@ -171,7 +171,7 @@ class KnownRounds(Direct):
         beta = beta[: max(WORKING_VALUES // rows.size, 3)]
         context, x = np.split(rows.astype(np.float64), [-head.width], 1)
         with np.errstate(all="ignore"):
-            u = within(*head.law.cell(x, *head.levels(beta, context)), rng)
+            u = within(head.law.cell(x, *head.levels(beta, context)), rng)
         shape = self.model.shapes.x[0], self.model.shapes.variables, -1
         seen = ~np.isnan(x).reshape(len(x), *shape)
 

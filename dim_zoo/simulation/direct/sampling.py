@@ -19,8 +19,10 @@ from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture, least
 from dim_zoo.simulation.polynomials import Basis, Points
 from dim_zoo.simulation.smc import LogDensity
 
-PASSES, TOLERANCE = 5, 0.1
+PASSES, TOLERANCE = 12, 0.1
 """The polynomial is fitted at most so many times, until it is this close in nats."""
+GROWTH = 4
+"""A pass whose polynomial is rough raises the likelihood's power only this many times."""
 Locate = Callable[[Factors, float, Mixture, Generator], Located]
 
 
@@ -57,16 +59,18 @@ def draws(
     """`n` draws of prior · likelihood^power, which `start` covers."""
     if terms.share < 1:
         # However the whole is tempered, the part counts for no more than its own terms.
-        rough = locate(terms.factors(terms.part), min(power / terms.share, 0.7), start, rng)
-        if (found := _by_polynomial(terms, power, rough.particles, n, rng)) is not None:
+        reached = min(power, 0.7 * terms.share)
+        rough = locate(terms.factors(terms.part), reached / terms.share, start, rng)
+        if (found := _by_polynomial(terms, reached, power, rough.particles, n, rng)) is not None:
             return found
         start = Mixture.join([fit_mixture(rough.particles, rng).with_tails(), start], [0.9, 0.1])
     return locate(terms.factors(terms.total), power, start, rng).draws(n, start, rng)
 
 
 def _by_polynomial(
-    terms: Terms, power: float, particles: np.ndarray, n: int, rng: Generator
+    terms: Terms, reached: float, power: float, particles: np.ndarray, n: int, rng: Generator
 ) -> np.ndarray | None:
+    """From `particles` at about the power that has been `reached`; None if no polynomial fits."""
     if fit_mixture(particles, rng).modes() is not None:
         return None
     size = particles.shape[1]
@@ -89,10 +93,11 @@ def _by_polynomial(
         ) -> np.ndarray:
             return np.where(wide.covers(beta), basis(Points(beta, beta)) @ w, -np.inf)
 
-        found = Located.find(terms.factors(polynomial), power, wide, rng)
+        reached = min(power, max(GROWTH * reached, 1 / (error + 1e-12)))
+        found = Located.find(terms.factors(polynomial), reached, wide, rng)
         particles = found.draws(max(n, 1024), wide, rng)
         white = frame.whiten(particles)[0]
-        if np.mean(white**2) < 1.6:  # it lies where the polynomial was fitted
+        if reached == power and np.mean(white**2) < 1.6:  # it lies where the polynomial was fitted
             if power * error < TOLERANCE:
                 return particles[:n]
             if least_variance(white) > 0.5:

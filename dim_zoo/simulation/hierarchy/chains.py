@@ -75,7 +75,7 @@ class Chains:
         self.joint, self.guide, self.rng = joint, guide, rng
         population = joint.population
         self._errors = joint.head_errors(CHAINS, rng)
-        functions = self._trace_frame, self._trace_priors, self._trace_pooled, population.split
+        functions: Any = self._trace_frame, self._trace_priors, self._trace_pooled, population.split
         self._frame, self._priors, self._pooled, self._split = map(traced, functions)
         self._views = traced(joint.views)
         self.centre, self.root = (a.numpy() for a in guide.gaussian())
@@ -151,7 +151,8 @@ class Chains:
     def _move_together(self) -> None:
         white, hastings = self._propose(np.linalg.solve(self.root, (self.phi - self.centre).T).T)
         phi = self.centre + white @ self.root.T
-        prior, new = self._at(phi, *map(np.array, self._frame(phi)), self.state.z)
+        mean, spread = map(np.array, self._frame(phi))
+        prior, new = self._at(phi, mean, spread, self.state.z)
         now = self.prior + self.state.total.sum(0)
         accepted = self._accept(prior + new.total.sum(0) + hastings, now)
         self.phi[accepted], self.prior[accepted] = phi[accepted], prior[accepted]

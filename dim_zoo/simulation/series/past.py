@@ -9,6 +9,7 @@ Arrays are `[features, series, steps]`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ SIZE_MEMORIES = (0.0, 0.6, 0.85, 0.95, 0.985, 0.997)
 SQUARE_MEMORIES, LOG_MEMORIES, COVARIATE_MEMORIES = (0.7, 0.9, 0.97), (0.8, 0.95), (0.7, 0.95)
 """The share of each moving average that lasts one more step."""
 WINDOW, FITTED_STEPS = 2048, 2**17
-"""The units are fitted to windows of so many steps, and to so many steps in all."""
+"""The units are fitted to so many steps of a series, with its start, and to so many in all."""
 REACH = 30.0
 
 
@@ -57,21 +58,28 @@ class Past:
         rest = clock.without(signals, covariates) if moving else signals
         timing = clock.shows_trend(rest, terms), clock.find_seasons(rest, terms)
         past = cls(length, *timing, moving, *[none] * 5)  # type: ignore[arg-type]
-        some = np.arange(min(count, max(FITTED_STEPS // window, 64)))[:, None]
-        t = rng.integers(length - window + 1, size=(len(some), 1)) + np.arange(window)
-        whole, signals, covariates = signals, signals[:, some, t], covariates[:, some, t]
+        t = np.tile(np.arange(window), (min(count, max(FITTED_STEPS // window, 64)), 1))
+        if length > window:
+            t[:, window // 4 :] = rng.integers(length, size=t[:, window // 4 :].shape)
+        rows, steps = np.arange(len(t))[:, None], np.arange(length)
 
-        def flat(features: list[np.ndarray]) -> np.ndarray:
-            return _stacked(features, t.shape).reshape(len(features), -1).astype(np.float64)
+        def at_steps(read: Callable) -> np.ndarray:
+            """Features of those steps, from a few whole series at a time."""
+            parts = []
+            for some in np.array_split(rows[:, 0], min(-(-len(t) * length // 2**16), len(t))):
+                own = _stacked(read(signals[:, some], covariates[:, some]), (len(some), length))
+                parts.append(own[:, rows[: len(some)], t[some]].reshape(len(own), -1))
+            return np.hstack(parts, dtype=np.float64)
 
-        linear = flat(Memory(past).linear(before(signals)[..., :-1], covariates, t))
+        linear = at_steps(lambda x, c: Memory(past).linear(before(x)[..., :-1], c, steps))
         past.slopes, past.scales = np.zeros((numbers, len(linear)), "f"), np.ones(numbers, "f")
         for j in range(numbers):
-            past.slopes[j], past.scales[j] = regression(linear, signals[j].ravel())
-        readings = past.readings(np.arange(length))
-        past.start = Start.fit(linear, whole[:numbers], t, readings, terms, past.has_trend)
+            past.slopes[j], past.scales[j] = regression(linear, signals[j, rows, t].ravel())
+        past.start = Start.fit(
+            linear, signals[:numbers], t, past.readings(steps), terms, past.has_trend
+        )
 
-        features = flat(Memory(past).features(signals, covariates, t))
+        features = at_steps(lambda x, c: Memory(past).features(x, c, steps))
         spread = np.where(features.std(1) > 1e-6, features.std(1), np.inf)
         correlation = np.cov(features / spread[:, None]) + 1e-5 * np.eye(len(spread))
         past.centre = features.mean(1).astype(np.float32)

@@ -30,7 +30,7 @@ FIRST_PROPOSAL, LATER_PROPOSAL = 30, 100
 """A proposal is the posterior as if of so many steps. A narrower one would teach little about β."""
 PART_STEPS = 1024
 """A proposal is found on about so many of the observed steps."""
-TESTED_SERIES = 128
+TESTED_SERIES = 96
 """The misfit test compares the data with so many simulated series."""
 
 
@@ -48,7 +48,7 @@ class Allowance:
             wanted = max(min(steps // length, 4096), min(least, 2**26 // length)) * max(size / 4, 1)
             return int(min(wanted, share * cap))
 
-        calibration = min(max(min(count(2**21, 384, 1), 1024), 60 * series), int(0.3 * cap))
+        calibration = min(max(min(count(2**21, 256, 1), 1024), 60 * series), int(0.3 * cap))
         return cls(count(2**19, 128, 0.13), count(2**21, 384, 0.5), calibration)
 
 
@@ -133,7 +133,8 @@ class SeriesRounds(Direct):
         """The correction, the residual features of some of its series, and how many failed."""
         views, count = head.read(beta)[0].numpy(), len(beta)
         contrasts = (np.arange(count)[:, None] + rng.integers(1, count, (count, CONTRASTS))) % count
-        contrasts[:, 0], scores, worked, pool = np.arange(count), [], np.zeros(0, bool), []
+        contrasts[:, 0], scores, worked = np.arange(count), [], np.zeros(0, bool)
+        pool: list[np.ndarray] = []
         for wave in training.Series.waves(self.experiment, beta, rng):
             own = np.flatnonzero(wave.worked)
             if len(own):
