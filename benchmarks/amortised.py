@@ -38,7 +38,7 @@ def _volatility(model, x, truth, rng):
 
     problem = dataclasses.replace(
         SERIES["volatility"],
-        prior_mean=np.array([2 * np.log(model.units(x)[1]), 2.5, -0.3]),
+        prior_mean=np.array([2 * np.log(model.units(x[0])[1]), 2.5, -0.3]),
         prior_sd=np.array([1, 1.3, 0.6]),
         truth=coordinates(np.column_stack(list(truth.values())))[0],
     )

@@ -12,7 +12,7 @@ from benchmarks.fitting import build, draw
 from benchmarks.problems import PROBLEMS
 
 N = 10_000
-DATA_SETS = {"g_and_k": 40, "groups": 40}
+DATA_SETS = {"g_and_k": 20, "groups": 20}
 
 
 def main() -> None:

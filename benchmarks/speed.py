@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peer-python", required=True, help="a Python that has sbi")
-    parser.add_argument("--tasks", nargs="+", default=["two_moons", "slcp", "lotka_volterra"])
+    parser.add_argument("--tasks", nargs="+", default=["two_moons", "gaussian_mixture", "sir"])
     parser.add_argument("--methods", nargs="+", default=["NPE", "NLE"])
     parser.add_argument("--simulations", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=4, help="of sbi")

@@ -260,3 +260,22 @@ def test_help_and_list_answer_without_tensorflow(arguments, word):
     done = subprocess.run(command, cwd=Path(dz.__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0 and word in done.stdout
     assert "tensorflow" not in done.stderr and "numpy" not in done.stderr
+
+
+def test_an_epidemic_is_fitted_and_forecast_from_a_file(tmp_path, capsys):
+    in_bed = [3, 8, 26, 76, 225, 298, 258, 233, 189, 128, 68, 29, 14, 4]
+    rows = [f"{day},{count}" for day, count in enumerate(in_bed[:11], 101)]
+    (file := tmp_path / "flu.csv").write_text("\n".join(["day,in bed", *rows]))
+    command = ["fit", str(file), "-o", str(tmp_path / "out"), "-q", "--epidemic", "sir"]
+    assert cli.main(command) == 2
+    assert "--counts new" in capsys.readouterr().err
+    assert cli.main([*command, "--population", "763", "--counts", "new"]) == 2
+    assert "counts 1,512 cases" in capsys.readouterr().err
+    assert (
+        cli.main([*command, "--population", "763", "--counts", "current", "--forecast", "2"]) == 0
+    )
+    table = pd.read_csv(tmp_path / "out" / "forecast.csv")
+    assert list(table.time) == [112, 113]
+    # Hardly anyone is left to infect, so the count falls at about the rate of recovery.
+    assert table["mean"][1] / table["mean"][0] == pytest.approx(np.exp(-0.41), abs=0.03)
+    assert table["5%"][0] < 68 * np.exp(-0.41) < table["95%"][0]

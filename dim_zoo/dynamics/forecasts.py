@@ -19,7 +19,7 @@ from dim_zoo.data.checks import as_finite, check_count
 from dim_zoo.dynamics.measurement import COUNT_LAWS
 from dim_zoo.dynamics.system import System
 
-FILTERS, PARTICLES = 128, 256
+FILTERS, PARTICLES = 64, 256
 """At most so many draws of the parameters are filtered, each with so many particles."""
 LEAST_SHARE = 0.04
 """Weights are tempered until this share of the particles count. So a measurement with little or no

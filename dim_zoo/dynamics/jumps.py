@@ -36,7 +36,7 @@ class Network:
     def cross(
         self, start: tf.Tensor, span: tf.Tensor, x: State, stream: tf.Tensor, seed: tf.Tensor
     ) -> tuple[State, tf.Tensor]:
-        """The counts after `span`, and the next unused stream. It works in float64."""
+        """The counts after `span`, and the next unused stream. Counts are in float64."""
         changes, (reactions, size) = tf.constant(self.changes.T, tf.float64), self.changes.shape
         sizes, zero = tf.abs(changes), tf.zeros((), tf.float64)
 
@@ -44,8 +44,9 @@ class Network:
             return self.rates(t, tuple(tf.unstack(counts, size)))
 
         def event(stream: tf.Tensor, left: tf.Tensor, counts: tf.Tensor) -> tuple:
-            z = tf.cast(normal([reactions + 2, tf.size(left)], seed, stream), tf.float64)
-            u, t = tf.math.erfc(-z / 2**0.5) / 2, start + (span - left)
+            z, t = normal([reactions + 2, tf.size(left)], seed, stream), start + (span - left)
+            u = tf.math.erfc(-z / 2**0.5) / 2
+            z, u, pause = (tf.cast(a, tf.float64) for a in (z, u, -tf.math.log(u[-1]) + 1e-9))
             longest = tf.minimum(left, self.step) if self.step else left
             now = rates(t + longest / 2, counts)
             small = tf.cast(counts < LARGE, tf.float64)
@@ -54,7 +55,7 @@ class Network:
 
             leap = TURNOVER / tf.reduce_max(_times(sizes, leaping) / tf.maximum(counts, 1), 0)
             totals = _times(tf.constant(np.tri(reactions)), exact)
-            wait = -tf.math.log(u[-1]) / totals[-1]
+            wait = pause / totals[-1]
             taken = tf.minimum(tf.minimum(leap, wait), longest)
             passed = tf.cast((totals > u[-2] * totals[-1]) & (wait <= taken), tf.float64)
             fired = passed - tf.pad(passed[:-1], [[1, 0], [0, 0]])
@@ -68,7 +69,8 @@ class Network:
                 for guess in (expected, expected + noise)
             )
             mean = tf.nn.relu(moved - (tf.sqrt(moved) - tf.sqrt(plain)) * z[:-2])
-            fired += poisson(mean, z[:-2], u[:-2])
+            single = (tf.cast(a, tf.float32) for a in (mean, z[:-2], u[:-2]))
+            fired += tf.cast(poisson(*single), tf.float64)
             new = tf.maximum(counts + _times(changes, fired), 0)
             sound = tf.reduce_all(now >= 0, 0) & tf.reduce_all(new < 2.0**53, 0)
             new = tf.where(sound, tf.where(left > 0, new, counts), np.nan * counts)
@@ -91,7 +93,7 @@ def poisson(mean: tf.Tensor, z: tf.Tensor, u: tf.Tensor) -> tf.Tensor:
     chance = total = tf.exp(-mean)
     few = tf.zeros_like(mean)
     for k in range(1, SMALL_TERMS):
-        few += tf.cast(u > total, mean.dtype)
+        few += tf.cast(u > total * (1 + 1e-6), mean.dtype)  # rounding may keep the sum under 1
         chance *= mean * (1 / k)
         total += chance
     root = tf.sqrt(tf.maximum(mean, SMALL_MEAN))

@@ -47,13 +47,13 @@ def shows_trend(values: np.ndarray, terms: np.ndarray) -> bool:
 
     `terms [B, ·]` are a 1 and the standardised β, since a trend may have either sign.
     """
-    size = (values.shape[2] - 1) // BINS
-    if size < 2:
+    if (bins := min(BINS, values.shape[2] - 1)) < 4:
         return True
+    size = (values.shape[2] - 1) // bins
     means = []
     with warnings.catch_warnings(action="ignore"):  # a stretch that is missing whole
         for series in (values[..., 1:], np.abs(np.diff(values))):
-            stretches = series[..., size : BINS * size].reshape(*values.shape[:2], -1, size)
+            stretches = series[..., size : bins * size].reshape(*values.shape[:2], -1, size)
             each = np.nanmean(stretches, 3)
             each -= np.nanmean(each, 2, keepdims=True)
             means.append(np.nan_to_num(each / np.nanstd(each, 2, keepdims=True)))
