@@ -26,12 +26,13 @@ SMALL_MEAN, SMALL_TERMS = 6.0, 24
 class Network:
     """`changes [R, D]` of the counts, and `rates(t, counts) [R, B]`, for R reactions.
 
-    Rates are held for at most `step`, which matters only if they change with t.
+    The rates read t at the middles of equal `pieces` of a span, or of pieces no longer than `step`.
     """
 
     changes: np.ndarray
     rates: Callable[[tf.Tensor, State], tf.Tensor]
-    step: float | None = None
+    pieces: int
+    step: float | None
 
     def cross(
         self, start: tf.Tensor, span: tf.Tensor, x: State, stream: tf.Tensor, seed: tf.Tensor
@@ -40,15 +41,18 @@ class Network:
         changes, (reactions, size) = tf.constant(self.changes.T, tf.float64), self.changes.shape
         sizes, zero = tf.abs(changes), tf.zeros((), tf.float64)
 
+        piece = span / (tf.maximum(tf.math.ceil(span / self.step), 1) if self.step else self.pieces)
+
         def rates(t: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
             return self.rates(t, tuple(tf.unstack(counts, size)))
 
         def event(stream: tf.Tensor, left: tf.Tensor, counts: tf.Tensor) -> tuple:
-            z, t = normal([reactions + 2, tf.size(left)], seed, stream), start + (span - left)
+            z = normal([reactions + 2, tf.size(left)], seed, stream)
             u = tf.math.erfc(-z / 2**0.5) / 2
             z, u, pause = (tf.cast(a, tf.float64) for a in (z, u, -tf.math.log(u[-1]) + 1e-9))
-            longest = tf.minimum(left, self.step) if self.step else left
-            now = rates(t + longest / 2, counts)
+            later = tf.nn.relu(tf.math.ceil(tf.math.divide_no_nan(left, piece) - 1e-9) - 1)
+            t, longest = start + span - (later + 0.5) * piece, left - later * piece
+            now = rates(t, counts)
             small = tf.cast(counts < LARGE, tf.float64)
             critical = _times(tf.transpose(sizes), small) > 0
             exact, leaping = tf.where(critical, now, zero), tf.where(critical, zero, now)
@@ -64,8 +68,7 @@ class Network:
             # That ties the mean to z, and the last term takes off the drift that this would add.
             expected, noise = leaping * taken, tf.sqrt(leaping * taken) * z[:-2]
             plain, moved = (
-                tf.where(critical, zero, rates(t + taken / 2, counts + _times(changes, guess) / 2))
-                * taken
+                tf.where(critical, zero, rates(t, counts + _times(changes, guess) / 2)) * taken
                 for guess in (expected, expected + noise)
             )
             mean = tf.nn.relu(moved - (tf.sqrt(moved) - tf.sqrt(plain)) * z[:-2])

@@ -18,6 +18,9 @@ from dim_zoo.dynamics.noise import normal
 from dim_zoo.dynamics.reactions import Reactions
 from dim_zoo.dynamics.schedules import Schedule
 
+PIECES = 10
+"""A rate that is a function may change with time, so it is renewed this often between two times."""
+
 
 @dataclass(frozen=True)
 class System:
@@ -151,9 +154,11 @@ class JumpSystem(System):
         design, reactions = self.design, self.drift
         schedule = schedule or design.read(tf.zeros((tf.size(state[0]), 0)))[1]
 
+        pieces = PIECES if any(map(callable, reactions.table.values())) else 1
+
         def move(inputs: Params, *stretch: Any) -> tuple[State, Any]:
             rates = functools.partial(reactions.rates, params={**params, **inputs})
-            return Network(reactions.changes, rates, design.step).cross(*stretch, seed=seed)
+            return Network(reactions.changes, rates, pieces, design.step).cross(*stretch, seed=seed)
 
         counters = [[*design.initial].index(name) for name in design.incidence]
         counts = tuple(tf.cast(count, tf.float64) for count in state)

@@ -17,8 +17,6 @@ from dim_zoo.dynamics.system import JumpSystem, System, values_of
 from dim_zoo.models.ode import ODEModel, complete_prior
 
 _OF_EQUATIONS = ("drift", "diffusion", "positive", "solver", "tolerance")
-STEPS_IN_A_GAP = 10
-"""A rate that is a function may change with time, so by default it is renewed this often."""
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -69,8 +67,6 @@ class ReactionModel(ODEModel):
         if unused := [name for name in _OF_EQUATIONS if name in options]:
             raise ValueError(f"Reactions have no `{unused[0]}`. Leave it out.")
         functions = {text: rate for text, rate in reactions.items() if callable(rate)}
-        if functions and np.size(times) > 1 and not options.get("step"):
-            options["step"] = float(np.median(np.diff(times))) / STEPS_IN_A_GAP
         super().__init__(None, prior, times, initial, **options)
         design = self.design
         for name, count in design.initial.items():
