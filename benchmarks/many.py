@@ -35,7 +35,7 @@ def mcmc_seconds(datasets, truths, rng):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python that has BayesFlow and JAX")
-    parser.add_argument("--widths", type=int, nargs="+", default=[32, 64], help="of its deep set")
+    parser.add_argument("--widths", type=int, nargs="+", default=[16, 32], help="of its deep set")
     parser.add_argument("--datasets", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -162,7 +162,7 @@ def bayesflow_posteriors(datasets, seconds, draws, width):
         x = decisions.simulate(beta.repeat(datasets.shape[1], 0), rng)
         adapter = bf.Adapter().constrain("beta", lower=decisions.LOW, upper=decisions.HIGH)
         adapter = adapter.convert_dtype("float64", "float32").rename("x", "summary_variables")
-        sizes = {"embed_dim": width, "mlp_widths": (width,), "depth": 1, "dropout": None}
+        sizes = {"embed_dim": width, "mlp_widths": (width,), "depth": 1, "dropout": 0.0}
         workflow = bf.BasicWorkflow(
             adapter=adapter.rename("beta", "inference_variables"),
             summary_network=bf.networks.DeepSet(**sizes),
