@@ -175,6 +175,12 @@ def test_a_bad_schedule_is_refused(given, message):
         model.context(given)
 
 
+def test_a_clone_counts_its_own_population():
+    model = dz.SIR([0], population=100, infected=50, tested=None, noise_law="poisson")
+    x = model.clone(population=10_000).simulate({"contact": 0.5, "recovery": 0.2}, 1000)
+    assert x.mean() == pytest.approx(50, abs=1)
+
+
 def test_plain_counts_are_not_taken_for_tests():
     with pytest.raises(ValueError, match="tested=None"):
         dz.SIR(range(3), population=763).fit([3, 8, 26])

@@ -23,6 +23,8 @@ Times = Sequence[float] | np.ndarray
 class Epidemic(ODEModel):
     """What `SIR` and `SEIR` share. The state is in shares of the population."""
 
+    functions = ("diffusion",)  # the others follow from its settings
+
     def __init__(
         self,
         times: Times,

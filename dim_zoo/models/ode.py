@@ -21,6 +21,7 @@ from dim_zoo.dynamics.equations import Field, Params, State
 from dim_zoo.dynamics.forecasts import Propagator, later_times
 from dim_zoo.dynamics.system import System, measured_names
 from dim_zoo.models.simulator import SimulatorModel
+from dim_zoo.simulation.assembly import needs_stack
 from dim_zoo.simulation.direct.known import KnownHead
 from dim_zoo.simulation.prior.reading import named_laws, parents_first
 from dim_zoo.simulation.simulator import CompiledSimulator, Output, Simulator
@@ -351,7 +352,7 @@ class ODEModel(SimulatorModel):
         known = design.known_density and design.has_density and not design.vary
         # A cap counts the runs of a costly solver, of which an exact posterior takes many.
         wanted = self.fit_state.running and self.simulations is None and not self.series
-        return known and wanted and not (self.needs_stack() or self.system().is_random)
+        return known and wanted and not (needs_stack(self) or self.system().is_random)
 
     def try_out(self, context: np.ndarray | None) -> Output:
         if not self._is_exact():

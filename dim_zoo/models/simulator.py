@@ -35,7 +35,7 @@ from dim_zoo.inference.rollback import all_or_nothing
 from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import in_one_thread, traced
-from dim_zoo.layers.embeddings import Embedding
+from dim_zoo.simulation import assembly
 from dim_zoo.simulation.amortised import pretraining
 from dim_zoo.simulation.amortised.answers import answer
 from dim_zoo.simulation.amortised.checks import Draws
@@ -48,9 +48,9 @@ from dim_zoo.simulation.direct.known import KnownRounds
 from dim_zoo.simulation.direct.rival import DirectRival
 from dim_zoo.simulation.evidence import Rival
 from dim_zoo.simulation.experiment import Experiment
-from dim_zoo.simulation.families import FAMILIES, Gaussian, GaussianMixture
+from dim_zoo.simulation.families import FAMILIES, GaussianMixture
 from dim_zoo.simulation.heads.classifier import FactorisedHead
-from dim_zoo.simulation.heads.encoding import Encoded, Encoding
+from dim_zoo.simulation.heads.encoding import Encoded
 from dim_zoo.simulation.heads.reader import HeadReader
 from dim_zoo.simulation.heads.stack import StackedHead
 from dim_zoo.simulation.misspecification import Misfit, MisfitWarning
@@ -202,6 +202,11 @@ class SimulatorModel(ImplicitModel):
         """Whether this model can simulate. A loaded one may not, nor one built for a table."""
         return self.simulator is not None or self.compiled_simulator() is not None
 
+    @property
+    def has_table(self) -> bool:
+        """Whether the fit under way, or the last one, was given stored simulations."""
+        return self._source.table is not None
+
     def runner(self) -> Simulator:
         if self._runner is None:
             if self.simulator is not None:
@@ -315,20 +320,10 @@ class SimulatorModel(ImplicitModel):
         self, shapes: RowShapes, observations: int, trial: np.ndarray, has_locals: bool
     ) -> tuple[dict[str, Any], Any]:
         """Hook: the head's part of the layout, and for a series head the format of its steps."""
-        if choice.wants_series(self, shapes, observations, has_locals):
+        obstacle = assembly.needs_stack(self) or "local latents" * has_locals
+        if choice.wants_series(self, shapes, observations, obstacle):
             return choice.series_layout(self.prior, shapes, trial, generator(self.seed, "steps"))
         return {"discrete": repeats_values(trial)} if self.strategy.stacked else {}, None
-
-    def needs_stack(self) -> str:
-        """What of this model only the stacked head offers; empty if nothing."""
-        needs = {
-            "a stored table": self._source.table is not None,
-            "an embedding": self.embedding is not None,
-            "a discrete parameter": self.prior.discrete.any(),
-            "the published method": not self.strategy.stacked,
-            "a pretrained stack": self.fit_state.running and self.record.value.pretrained,
-        }
-        return next((what for what, needed in needs.items() if needed), "")
 
     def direct_head(self, shapes: RowShapes, direct: dict[str, Any]) -> keras.Layer:
         """Hook: the head that `choose_head` described, if it is a likelihood and not the stack."""
@@ -348,31 +343,7 @@ class SimulatorModel(ImplicitModel):
     def build_networks(  # type: ignore[override]
         self, x: Any, context: Any, masked: bool, discrete: bool | None = None, direct: Any = None
     ) -> None:
-        """Without `discrete`, the head has no densities: it is the classifier alone."""
-        shapes, size = RowShapes(x, context), self.prior.size
-        record, stacked = self.record.value, self.layout and not self.is_direct
-        if self.layout and self.shapes != shapes:
-            record.amortised = choice.for_length(record.amortised, shapes)
-        if self.posterior != "auto" and (direct is not None or discrete is not None):
-            self.own_guide = GaussianMixture(size)
-        elif direct is not None or discrete is not None:
-            self.q = self.q if isinstance(self.q, GaussianMixture) else GaussianMixture(size)
-        if direct is not None:
-            self.ratio_head = self.direct_head(shapes, direct)
-            return
-        if stacked and (self.shapes, self.layout["masked"]) == (shapes, masked):
-            classifier = getattr(self.ratio_head, "classifier", self.ratio_head)
-        else:
-            classifier = FactorisedHead(Embedding(shapes, 2 + masked, self.embedding), size)
-            record.pretrained = None
-        if discrete is None:
-            self.ratio_head = classifier
-            if isinstance(self.q, GaussianMixture):  # a file of format 1
-                self.q = Gaussian(size)
-            return
-        self.ratio_head = StackedHead(classifier, self.prior, masked, discrete)
-        if start := record.pretrained:  # only its classifier is kept
-            record.pretrained = replace(start, encoding=Encoding(start.encoding.scaling))
+        assembly.build_networks(self, RowShapes(x, context), masked, discrete, direct)
 
     @property
     def guide(self) -> GaussianMixture:

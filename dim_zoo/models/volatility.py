@@ -41,6 +41,8 @@ class StochasticVolatility(AnyUnitsModel):
         **options: those of `SimulatorModel`.
     """
 
+    functions = ()  # its simulator follows from `steps`
+
     def __init__(self, steps: int = 1000, *, unit: float = 1.0, **options: Any) -> None:
         steps = check_count(steps, "steps", LEAST_RETURNS)
         simulator = functools.partial(_returns, steps)

@@ -27,9 +27,8 @@ FEW_SERIES = 16
 """With more, the stacked head's calibration over observations makes better use of simulations."""
 
 
-def wants_series(model: Any, shapes: RowShapes, observations: int, has_locals: bool) -> bool:
-    """Whether it does. Rows that no other head could take are refused if it cannot."""
-    obstacle = model.needs_stack() or "local latents" * has_locals
+def wants_series(model: Any, shapes: RowShapes, observations: int, obstacle: str) -> bool:
+    """Whether it does. If an `obstacle` forbids it, rows that no other head takes are refused."""
     if model.series and (obstacle or not shapes.is_series):
         raise ValueError(
             f"series=True is for rows [T] or [T, K] of at most {SERIES_VARIABLES} variables and "
