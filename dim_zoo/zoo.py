@@ -117,6 +117,8 @@ def _objects(config: Any) -> Iterator[dict[str, Any]]:
 
 def _register_classes(config: Any, path: Path) -> None:
     """Import the modules of this package that the file needs, and refuse stored code."""
+    import keras
+
     from dim_zoo import layers, models
 
     ours = {
@@ -130,8 +132,10 @@ def _register_classes(config: Any, path: Path) -> None:
                 f"{path} holds a {entry['class_name']}, which would run code from outside the "
                 "package. Write that layer as a registered keras.Layer subclass and save again."
             )
-        if str(entry.get("module")) in ours:
-            importlib.import_module(entry["module"])
+        # A class may have moved since the file was written, and its stand-in knows where to.
+        known = keras.saving.get_registered_object(str(entry.get("registered_name")))
+        if (module := str(getattr(known, "home", entry.get("module")))) in ours:
+            importlib.import_module(module)
 
 
 def _stand_in(config: Any, path: Path) -> dict[str, type]:

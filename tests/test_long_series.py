@@ -100,6 +100,15 @@ def test_the_volatility_checkpoint_takes_any_length_and_scale():
         model.sample_posterior(10, x=signal.lfilter([1], [1, -0.5], x))
 
 
+def test_new_units_leave_the_volatility_checkpoints_answer_as_it_was():
+    model, truth = dz.load("stochastic_volatility"), {"level": -9, "persistence": 0.9, "swing": 1}
+    x = model.simulate(truth, seed=1)[0]
+    first = model.sample_posterior(2000, x=x)
+    model.set_units(x)
+    for name, values in model.sample_posterior(2000, x=x).items():
+        assert values.mean() == pytest.approx(first[name].mean(), abs=0.15 * values.std())
+
+
 @given(st.integers(0, 99), st.integers(1, 3), st.integers(1, 39), st.floats(0, 0.5))
 def test_features_see_only_the_past_however_a_series_is_cut(seed, size, cut, gaps):
     rng, t = np.random.default_rng(seed), np.arange(40)

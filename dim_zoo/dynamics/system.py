@@ -156,9 +156,11 @@ class JumpSystem(System):
 
         pieces = PIECES if any(map(callable, reactions.table.values())) else 1
 
-        def move(inputs: Params, *stretch: Any) -> tuple[State, Any]:
+        def move(inputs: Params, start: Any, span: Any, x: State, stream: Any) -> tuple[State, Any]:
             rates = functools.partial(reactions.rates, params={**params, **inputs})
-            return Network(reactions.changes, rates, pieces, design.step).cross(*stretch, seed=seed)
+            return Network(reactions.changes, rates, pieces, design.step).cross(
+                start, span, x, stream, seed
+            )
 
         counters = [[*design.initial].index(name) for name in design.incidence]
         counts = tuple(tf.cast(count, tf.float64) for count in state)

@@ -29,4 +29,4 @@ def _stand_in(name: str, module: str) -> type:
     def from_config(config: dict[str, Any]) -> Any:
         return getattr(importlib.import_module(module), name).from_config(config)
 
-    return type(name, (), {"from_config": staticmethod(from_config)})
+    return type(name, (), {"from_config": staticmethod(from_config), "home": module})

@@ -51,11 +51,13 @@ class Amortised:
     def moved(self, beta: tuple, values: tuple, x: tuple) -> Amortised:
         """This head in other units, each given as (shift, factor).
 
-        It is for a simulator of continuous numbers of either sign, whose parameters have no two
-        bounds, and whose law is the same in any units.
+        It is for a simulator of continuous numbers of either sign, whose law is the same in any
+        units.
         """
         shift, factor = map(np.array, beta)
-        rows, errors, views = self.design.rows, self.errors, np.hstack([beta, values])
+        # With a bounded parameter, which must not change, the views end in β again; see `Views`.
+        views = np.hstack([beta, values, beta])[:, : len(self.design.centre)]
+        rows, errors = self.design.rows, self.errors
         assert rows.columns is not None
 
         def mixture(old: Mixture) -> Mixture:
