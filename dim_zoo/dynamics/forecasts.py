@@ -61,12 +61,10 @@ class Propagator:
         """`[n, len(later), K]`, for n draws of `params` and a series `x [·, K]` with gaps."""
         design, n = self.design, len(next(iter(params.values())))
         times = design.times_of(context)[0, : len(x)]
-        covariates, schedule = design.read(
-            tf.constant(np.zeros((1, 0)) if context is None else context, tf.float32)
-        )
+        row = np.zeros((1, 0)) if context is None else context
+        covariates, schedule = design.read(tf.constant(row, tf.float32))
         own = {**params, **{name: value.numpy().repeat(n) for name, value in covariates.items()}}
         own, start = {k: v.astype(np.float32) for k, v in own.items()}, float(schedule.start[0])
-        row = np.zeros((1, 0)) if context is None else context
         if self.system.is_random:
             filters = min(n, FILTERS)
             many = {name: values[:filters].repeat(PARTICLES, 0) for name, values in own.items()}

@@ -68,9 +68,13 @@ class Located:
         return cls.anneal(factors, power, start, rng)
 
     @classmethod
-    def anneal(cls, factors: Factors, power: float, start: Mixture, rng: Generator) -> Located:
+    def anneal(
+        cls, factors: Factors, power: float, start: Mixture, rng: Generator, least: int = 0
+    ) -> Located:
+        """By sequential Monte Carlo, with at least so many particles."""
         found = cls(factors, power, start, start.means, False)
-        found.particles = anneal(start, found.density, particle_count(start.means.shape[1]), rng)
+        count = max(least, particle_count(start.means.shape[1]))
+        found.particles = anneal(start, found.density, count, rng)
         found.guide = fit_mixture(found.particles, rng)
         return found
 

@@ -18,12 +18,10 @@ from dim_zoo.simulation.direct.result import PARTICLES, Drawn
 from dim_zoo.simulation.direct.rounds import Direct
 from dim_zoo.simulation.direct.sampling import Terms, draws
 from dim_zoo.simulation.misspecification import WIDENED, Misfit
-from dim_zoo.simulation.mixture import Mixture, covering, fit_mixture
-from dim_zoo.simulation.posterior import particle_count
+from dim_zoo.simulation.mixture import Mixture, covering
 from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.rounds import Round
 from dim_zoo.simulation.simulator import Simulator
-from dim_zoo.simulation.smc import anneal
 from dim_zoo.simulation.workers import BLOCK
 
 WORKING_VALUES = 2**21
@@ -157,13 +155,9 @@ class KnownRounds(Direct):
 
     def _anneal(self, factors: Factors, power: float, start: Mixture, rng: Generator) -> Located:
         """Equations that swing have many false modes, so this takes many particles."""
-        found = Located(factors, power, start, start.means, False)
         context = self.experiment.context
         designs = 1 if context is None else len(np.unique(context, axis=0))
-        count = max(BLOCK // designs, particle_count(self.prior.size))
-        found.particles = anneal(start, found.density, count, rng)
-        found.guide = fit_mixture(found.particles, rng)
-        return found
+        return Located.anneal(factors, power, start, rng, BLOCK // designs)
 
     def _test(self, beta: np.ndarray, rng: Generator) -> Misfit:
         """Residuals are independent and uniform if the model is right, whatever the equations."""
