@@ -131,7 +131,7 @@ def sbi_series(name, x, simulations, rounds, network):
             series = tensor(bend(problem.simulate(theta.double().numpy(), rng, len(x))))
             # Later rounds draw from the prior where the posterior is, as in TSNPE.
             trainer.append_simulations(theta, series)
-            trainer.train(50, 1e-3, force_first_round_loss=True)
+            trainer.train(training_batch_size=50, learning_rate=1e-3, force_first_round_loss=True)
             posterior = trainer.build_posterior().set_default_x(tensor(bend(x))[None])
             theta = posterior.sample((2000,), show_progress_bars=False)
             if left:

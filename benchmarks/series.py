@@ -51,6 +51,7 @@ def main() -> None:
             row["z"] = np.abs((draws.mean(0) - problem.truth) / draws.std(0)).max()
         else:
             row |= score(draws, exact := problem.exact_posterior(x, rng, 2000))
+            row["in own widths"] = score(exact, draws)["offset"]
         rows.append(row | {"simulations": model.report.simulations, "p": model.misfit.p_value})
         print(pd.Series(rows[-1]).to_json(double_precision=2), flush=True)
         if args.peer_python:

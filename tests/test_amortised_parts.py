@@ -14,7 +14,7 @@ from dim_zoo.simulation.amortised.density import MixtureDensity
 from dim_zoo.simulation.amortised.rows import RowFormat
 from dim_zoo.simulation.amortised.sampling import Located
 from dim_zoo.simulation.amortised.training import Schedule
-from dim_zoo.simulation.mixture import Mixture
+from dim_zoo.simulation.mixture import Mixture, fit_gaussian
 
 
 def random_law(size, channels=2, level_counts=()):
@@ -134,3 +134,16 @@ def test_soap_solves_a_problem_that_is_too_ill_conditioned_for_adam():
         return np.abs(w.numpy() - truth).max()
 
     assert error(Soap()) < 0.01 < 0.1 < error(keras.optimizers.Adam())
+
+
+def test_a_curved_posterior_is_drawn_without_annealing():
+    def factors(beta):
+        return -((beta[:, 1] - beta[:, 0] ** 2) ** 2) / (2 * 0.15**2), -(beta[:, 0] ** 2) / 2
+
+    rng = np.random.default_rng(0)
+    start = fit_gaussian(rng.normal(0, [1.5, 3], (1000, 2)))
+    found = Located.find(factors, 1.0, start, rng)
+    beta = found.draws(4000, start, rng)
+    assert found.by_importance
+    assert beta[:, 0].std() == pytest.approx(1, abs=0.1)
+    assert np.std(beta[:, 1] - beta[:, 0] ** 2) == pytest.approx(0.15, rel=0.1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 LENGTHS = (1, 4, 10, 25, 50, 100, 200)
-NETWORK_COST = 16
+NETWORK_COST = 48
 """A run of the network takes as long as scoring this many rows."""
 
 

@@ -83,6 +83,7 @@ class AmortisedHead(keras.Layer):
         if design is not self.design:
             signature = [tf.TensorSpec((None, self.prior.size), "float64")]
             self.design, self.read = design, traced(self._read, input_signature=signature)
+            self._whole = functools.cache(self._trace_whole)
         return self
 
     def inputs(self, beta: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -134,19 +135,15 @@ class AmortisedHead(keras.Layer):
 
     def log_likelihood(self, blocks: Blocks, xla: bool) -> Callable:
         """For one data set, the function from β `[B, d]` to Σ_n r(x_n, β) and the log prior."""
-        total = self.summed(blocks, DRAWS, xla)
+        gaps, shape = blocks.gaps and self.density.size > 1, blocks.rows.shape[1:]
+        whole = self._whole(shape, blocks.given.shape[1:], gaps, xla and not gaps)
+        rows, given = tf.constant(blocks.rows), tf.constant(blocks.given)
 
         def at(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            sets = -(-len(beta) // DRAWS)
-            views, prior = (
-                a.numpy() for a in self.read(np.resize(beta, (sets * DRAWS, beta.shape[1])))
-            )
-            sums = total(
-                views.reshape(-1, sets, DRAWS), *np.indices((sets, len(blocks))).reshape(2, -1)
-            )
-            return sums.ravel()[: len(beta)], np.where(np.isfinite(prior), prior, -np.inf)[
-                : len(beta)
-            ]
+            filled = np.resize(beta, (-(-len(beta) // DRAWS) * DRAWS, beta.shape[1]))
+            found = whole(tf.constant(filled, tf.float64), rows, given).numpy()[:, : len(beta)]
+            likelihood, prior = np.where(np.isfinite(found), found, -np.inf)
+            return likelihood, prior
 
         return at
 
@@ -182,6 +179,23 @@ class AmortisedHead(keras.Layer):
         shapes = (self.views.width, None, draws), (None, *shape), (None, *covariates)
         specs = [*map(tf.TensorSpec, shapes), *[tf.TensorSpec((None, width), tf.int32)] * 2]
         return traced(sums, input_signature=specs)
+
+    def _trace_whole(
+        self, shape: tuple[int, ...], covariates: tuple[int, ...], gaps: bool, xla: bool
+    ) -> Callable:
+        """Reading β and summing over one data set, in one call, since each call is costly."""
+        total = self._sums(shape, covariates, DRAWS, gaps, xla)
+
+        def whole(beta: tf.Tensor, rows: tf.Tensor, given: tf.Tensor) -> tf.Tensor:
+            (views, prior), count = self.read(beta), tf.shape(rows)[0]
+            pairs = tf.range(count * (tf.shape(beta)[0] // DRAWS))[:, None]
+            views = tf.reshape(views, (self.views.width, -1, DRAWS))
+            sums = total(views, rows, given, pairs // count, pairs % count)
+            return tf.stack([tf.reshape(sums, [-1]), prior])
+
+        specs = [tf.TensorSpec((None, *own)) for own in (shape, covariates)]
+        beta = tf.TensorSpec((None, self.prior.size), tf.float64)
+        return traced(whole, input_signature=[beta, *specs]).get_concrete_function()
 
     # Each row apart
 

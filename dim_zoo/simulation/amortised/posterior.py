@@ -14,12 +14,13 @@ from numpy.random import Generator
 from scipy import stats
 
 from dim_zoo.data.groups import Groups
+from dim_zoo.simulation.amortised import shortcuts
 from dim_zoo.simulation.amortised.blocks import Blocks
 from dim_zoo.simulation.amortised.checks import Check
 from dim_zoo.simulation.amortised.errors import Error, ErrorMap, differences
 from dim_zoo.simulation.amortised.head import AmortisedHead
 from dim_zoo.simulation.amortised.residuals import Residuals
-from dim_zoo.simulation.amortised.sampling import Located
+from dim_zoo.simulation.amortised.sampling import Factors, Located
 from dim_zoo.simulation.mixture import Mixture
 from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.settings import BEARABLE, MISFIT_LEVEL
@@ -118,26 +119,43 @@ class Study:
     def draws(self, n: int, group: int, rng: Generator) -> tuple[np.ndarray, Check]:
         """`n` draws of β for one data set, and its check."""
         found, check = self.locate(group, rng)
+        if (few := shortcuts.few_rows(self, group, found, rng)) is not None:
+            found.factors = self.factors(few)
         return found.draws(n, self.record.region, rng), check
+
+    def rows_of(self, group: int) -> np.ndarray:
+        return np.arange(*self.starts[group : group + 2])
+
+    def factors(self, blocks: Blocks) -> Factors:
+        """The likelihood of these blocks, and the prior where the head was trained."""
+        summed, (low, high) = self.head.log_likelihood(blocks, self.xla), self.record.reach
+
+        def factors(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            likelihood, prior = summed(beta)
+            return likelihood, np.where(np.all((low < beta) & (beta < high), 1), prior, -np.inf)
+
+        return factors
+
+    def weighted(self, rows: np.ndarray, weights: np.ndarray) -> Blocks:
+        """The blocks of these rows, each of which counts so many times."""
+        group = np.searchsorted(self.starts, rows, "right") - 1
+        context = None if self.context is None else self.context[rows]
+        blocks = self.head.blocks(self.x[rows], context, group)
+        blocks.rows[:, -1] *= weights[blocks.index]
+        return blocks
 
     def locate(self, group: int, rng: Generator) -> tuple[Located, Check]:
         """Where one data set's posterior is, at the width that its check allows."""
         record, blocks = self.record, self.blocks.of_group(group)
-        x, given = self.x[slice(*self.starts[group : group + 2])], int(self.sizes[group])
+        x, given = self.x[self.rows_of(group)], int(self.sizes[group])
         left_out = (
             f"{given - len(x):,} rows have covariates unlike those given to `pretrain`, and were "
             "left out."
         ) * (len(x) < BEARABLE**0.5 * given)
-        summed = self.head.log_likelihood(blocks, self.xla)
-
-        def factors(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            likelihood, prior = summed(beta)
-            trained = np.all((record.reach[0] < beta) & (beta < record.reach[1]), 1)
-            return likelihood, np.where(trained, prior, -np.inf)
-
-        rows = max(len(x), 1)
+        factors, rows = self.factors(blocks), max(len(x), 1)
         power = record.errors.at(record.errors.frame.means[0]).worth(rows) / rows
-        found = Located.find(factors, power, record.region, rng)
+        near = shortcuts.near(self, group, power, rng)
+        found = Located.find(factors, power, record.region, rng, near)
         if not len(x):
             return found, Check(given, 0, 1, left_out)
         error = record.errors.at(found.particles[0])

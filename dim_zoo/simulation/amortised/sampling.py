@@ -2,7 +2,8 @@
 
 A Gaussian is fitted again and again to weighted draws, while the likelihood's power rises as fast
 as leaves enough of them counting. That takes a few thousand evaluations. If the power stops rising,
-the posterior is curved or has several modes, and sequential Monte Carlo takes over.
+the posterior is curved or has several modes. A mixture is then tried, and after it sequential Monte
+Carlo.
 """
 
 from __future__ import annotations
@@ -14,9 +15,15 @@ import numpy as np
 from numpy.random import Generator
 
 from dim_zoo.simulation.amortised.head import DRAWS
-from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
+from dim_zoo.simulation.mixture import Mixture, fit_components, fit_mixture
 from dim_zoo.simulation.posterior import particle_count
-from dim_zoo.simulation.smc import anneal, effective_share, fresh_draws, resample
+from dim_zoo.simulation.smc import (
+    anneal,
+    effective_share,
+    fresh_draws,
+    importance_resample,
+    resample,
+)
 
 Factors = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From β to its log likelihood and its log prior."""
@@ -26,6 +33,8 @@ KEPT_SHARE = 0.15
 STALLS, GROWTH = 3, 1.4
 """Importance sampling is given up after so many stages in which the power grew by less."""
 LEAST_SHARE = 0.05
+COMPONENTS, CURVED_SHARE = 4, 0.2
+"""A guide gets so many components if one Gaussian stalls, or under this share of it counts."""
 MAX_PARAMETERS = 12
 """With more, no Gaussian can be fitted well enough to weighted draws."""
 
@@ -39,32 +48,42 @@ class Located:
     guide: Mixture
     particles: np.ndarray
     by_importance: bool
+    components: int = 1
 
     @classmethod
-    def find(cls, factors: Factors, power: float, start: Mixture, rng: Generator) -> Located:
-        size, reached, stalls, guide = start.means.shape[1], 0.0, 0, start
-        count = DRAWS * -(-(size**2) // 24)
-        while stalls < STALLS and size <= MAX_PARAMETERS:
-            beta = guide.sample(count * (1 if reached else 2), rng)
-            likelihood, prior = factors(beta)
-            if (inside := np.isfinite(likelihood + prior)).sum() < KEPT_SHARE * count:
-                break
-            powers = power * 0.7 ** np.arange(80)
-            powers = np.append(powers[powers > reached], reached)
-            beta, base = beta[inside], (prior - guide.log_prob(beta))[inside]
-            logs = powers[:, None] * likelihood[inside] + base
-            weights = np.exp(logs - logs.max(1, keepdims=True))
-            effective = weights.sum(1) ** 2 / np.square(weights).sum(1)
-            enough = effective >= KEPT_SHARE * count
-            best = enough.argmax() if enough.any() else -1
-            stalls += bool(powers[best] <= GROWTH * reached)
-            if effective[best] < LEAST_SHARE * count:
-                break
-            reached = powers[best]
-            particles = beta[resample(weights[best], count, rng)]
-            guide = fit_gaussian(particles).with_tails()
-            if reached == power:
-                return cls(factors, power, guide, particles, True)
+    def find(
+        cls,
+        factors: Factors,
+        power: float,
+        start: Mixture,
+        rng: Generator,
+        near: tuple[Mixture, float] | None = None,
+    ) -> Located:
+        """From `start`, or from a guide that is `near` the posterior at some lower power."""
+        size, (guide, reached) = start.means.shape[1], near or (start, 0.0)
+        least = DRAWS * -(-(size**2) // 24)
+        for components in (1, COMPONENTS) * (size <= MAX_PARAMETERS):
+            count, stalls = least * components, 0
+            while stalls < STALLS:
+                beta = guide.sample(count * (1 if reached else 2), rng)
+                likelihood, prior = factors(beta)
+                if (inside := np.isfinite(likelihood + prior)).sum() < KEPT_SHARE * count:
+                    break
+                powers = power * 0.7 ** np.arange(80)
+                powers = np.append(powers[powers > reached], reached)
+                beta, base = beta[inside], (prior - guide.log_prob(beta))[inside]
+                logs = powers[:, None] * likelihood[inside] + base
+                weights = np.exp(logs - logs.max(1, keepdims=True))
+                effective = weights.sum(1) ** 2 / np.square(weights).sum(1)
+                best = np.argmax(effective.clip(max=KEPT_SHARE * count))
+                stalls += bool(powers[best] <= GROWTH * reached)
+                if effective[best] < LEAST_SHARE * least:
+                    break
+                reached = powers[best]
+                particles = beta[resample(weights[best], count, rng)]
+                guide = _guide(particles, components, rng)
+                if reached == power and effective[best] >= KEPT_SHARE * count:
+                    return cls(factors, power, guide, particles, True, components)
         return cls.anneal(factors, power, start, rng)
 
     @classmethod
@@ -88,16 +107,27 @@ class Located:
             return fresh_draws(self.particles, self.density, self.guide, n, rng)
         guide, count, wanted = self.guide, 2 * len(self.particles), max(n, len(self.particles))
         points, logs = np.zeros((0, self.particles.shape[1])), np.zeros(0)
+        components, first = self.components, True
         while True:
-            beta, first = guide.sample(count, rng), not len(logs)
+            beta = guide.sample(count, rng)
             points = np.vstack([points, beta])
             logs = np.append(logs, self.density(beta) - guide.log_prob(beta))
             share, weights = effective_share(logs), np.exp(logs - logs.max())
             if share * len(logs) >= wanted:
                 return points[resample(weights, n, rng)]
-            if not share >= LEAST_SHARE:
+            if components > 1 and not share >= LEAST_SHARE:
                 return Located.anneal(self.factors, self.power, start, rng).draws(n, start, rng)
-            guide = fit_gaussian(points[resample(weights, 2048, rng)]).with_tails()
+            if components == 1 and not share >= CURVED_SHARE:
+                # These draws shape a better guide. Their uneven weights would spoil its own.
+                components, count = COMPONENTS, COMPONENTS * len(self.particles)
+                guide = _guide(importance_resample(points, logs, count, rng)[0], components, rng)
+                points, logs, first = points[:0], logs[:0], True
+                continue
+            guide = _guide(points[resample(weights, 1024, rng)], components, rng)
             # A better guide needs fewer draws than the first foretold.
             missing = (wanted / share - len(logs)) * (0.6 if first else 1)
-            count = DRAWS * int(np.ceil(missing / DRAWS))
+            count, first = DRAWS * int(np.ceil(missing / DRAWS)), False
+
+
+def _guide(particles: np.ndarray, components: int, rng: Generator) -> Mixture:
+    return fit_components(particles, components, rng).with_tails()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.random import Generator
 
@@ -21,17 +19,11 @@ def reduced(study: Study, beta: np.ndarray, whole: np.ndarray, rng: Generator) -
         return study.blocks
 
     def choose(group: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.arange(*study.starts[group : group + 2])
+        rows = study.rows_of(group)
         if whole[group] or len(rows) <= MAX_ROWS:
             return rows, np.ones(len(rows))
         ratios = study.head.log_ratio(study.blocks.of_group(group), beta[group])
         chosen, weights = coreset(ratios, len(rows))
         return rows[chosen], weights * len(rows)
 
-    rows, weights = map(np.concatenate, zip(*study.each(choose, rng)))
-    group = np.searchsorted(study.starts, rows, "right") - 1
-    context = None if study.context is None else study.context[rows]
-    blocks = study.head.blocks(study.x[rows], context, group)
-    weighted = blocks.rows.copy()
-    weighted[:, -1] *= weights[blocks.index]
-    return replace(blocks, rows=weighted)
+    return study.weighted(*map(np.concatenate, zip(*study.each(choose, rng))))
