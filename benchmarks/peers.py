@@ -106,10 +106,12 @@ def sbi_series(name, x, simulations, rounds, network):
         def __init__(self):
             super().__init__()
             self.recurrent, self.last = nn.GRU(3, 32, batch_first=True), nn.Linear(32, 32)
-            layers = nn.Conv1d(3, 32, 5), nn.SiLU(), nn.Conv1d(32, 32, 8, 4, dilation=2), nn.SiLU()
+            layers = nn.Conv1d(3, 16, 4, 2), nn.SiLU(), nn.Conv1d(16, 32, 8, 4), nn.SiLU()
             self.convolutions = nn.Sequential(*layers)
 
         def forward(self, x):
+            if len(x) > 1 and (x == x[0]).all():  # sbi repeats the data for every draw
+                return self(x[:1]).expand(len(x), -1)
             x = torch.stack([x, x.abs(), (x.abs() + 0.01).log()], 1)
             steps = self.recurrent(x.mT)[0].mT if network == "GRU" else self.convolutions(x)
             return self.last(steps.mean(2))
@@ -136,9 +138,11 @@ def sbi_series(name, x, simulations, rounds, network):
             theta = posterior.sample((2000,), show_progress_bars=False)
             if left:
                 least = posterior.log_prob(theta, norm_posterior=False).quantile(1e-3)
-                theta = prior.sample((200_000,))
-                theta = theta[posterior.log_prob(theta, norm_posterior=False) > least]
-                theta = theta[: simulations // rounds]
+                theta = theta[:0]
+                while len(theta) < simulations // rounds:
+                    more = prior.sample((10_000,))
+                    kept = posterior.log_prob(more, norm_posterior=False) > least
+                    theta = torch.cat([theta, more[kept]])[: simulations // rounds]
     return {"draws": theta.tolist(), "seconds": time.perf_counter() - start}
 
 

@@ -119,9 +119,8 @@ class Study:
     def draws(self, n: int, group: int, rng: Generator) -> tuple[np.ndarray, Check]:
         """`n` draws of β for one data set, and its check."""
         found, check = self.locate(group, rng)
-        if (few := shortcuts.few_rows(self, group, found, rng)) is not None:
-            found.factors = self.factors(few)
-        return found.draws(n, self.record.region, rng), check
+        few = shortcuts.few_rows(self, group, found, rng)
+        return found.draws(n, self.record.region, rng, few and self.factors(few)), check
 
     def rows_of(self, group: int) -> np.ndarray:
         return np.arange(*self.starts[group : group + 2])

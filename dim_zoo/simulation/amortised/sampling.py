@@ -9,7 +9,7 @@ Carlo.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -33,8 +33,8 @@ KEPT_SHARE = 0.15
 STALLS, GROWTH = 3, 1.4
 """Importance sampling is given up after so many stages in which the power grew by less."""
 LEAST_SHARE = 0.05
-COMPONENTS, CURVED_SHARE = 4, 0.2
-"""A guide gets so many components if one Gaussian stalls, or under this share of it counts."""
+COMPONENTS, TAIL = 4, 0.5
+"""A guide gets so many components if one Gaussian stalls, or its weights' tail is this heavy."""
 MAX_PARAMETERS = 12
 """With more, no Gaussian can be fitted well enough to weighted draws."""
 
@@ -101,33 +101,38 @@ class Located:
         likelihood, prior = self.factors(beta)
         return self.power * likelihood + prior
 
-    def draws(self, n: int, start: Mixture, rng: Generator) -> np.ndarray:
-        """`n` draws, which are worth about as many independent ones."""
+    def draws(
+        self, n: int, start: Mixture, rng: Generator, nearby: Factors | None = None
+    ) -> np.ndarray:
+        """`n` draws, worth about as many independent ones. `nearby` are factors that hold here."""
         if not self.by_importance:
             return fresh_draws(self.particles, self.density, self.guide, n, rng)
-        guide, count, wanted = self.guide, 2 * len(self.particles), max(n, len(self.particles))
-        points, logs = np.zeros((0, self.particles.shape[1])), np.zeros(0)
-        components, first = self.components, True
-        while True:
-            beta = guide.sample(count, rng)
-            points = np.vstack([points, beta])
-            logs = np.append(logs, self.density(beta) - guide.log_prob(beta))
-            share, weights = effective_share(logs), np.exp(logs - logs.max())
-            if share * len(logs) >= wanted:
-                return points[resample(weights, n, rng)]
-            if components > 1 and not share >= LEAST_SHARE:
-                return Located.anneal(self.factors, self.power, start, rng).draws(n, start, rng)
-            if components == 1 and not share >= CURVED_SHARE:
-                # These draws shape a better guide. Their uneven weights would spoil its own.
-                components, count = COMPONENTS, COMPONENTS * len(self.particles)
-                guide = _guide(importance_resample(points, logs, count, rng)[0], components, rng)
-                points, logs, first = points[:0], logs[:0], True
-                continue
-            guide = _guide(points[resample(weights, 1024, rng)], components, rng)
-            # A better guide needs fewer draws than the first foretold.
-            missing = (wanted / share - len(logs)) * (0.6 if first else 1)
-            count, first = DRAWS * int(np.ceil(missing / DRAWS)), False
+        density = replace(self, factors=nearby or self.factors).density
+        guide = self.guide
+        for components in (self.components, COMPONENTS):
+            beta = guide.sample(2 * DRAWS * components, rng)
+            logs = density(beta) - guide.log_prob(beta)
+            guide = _guide(importance_resample(beta, logs, 1024, rng)[0], components, rng)
+            beta, logs, count = beta[:0], logs[:0], 1.5 * max(n, 2 * DRAWS)
+            while count > 0:
+                more = guide.sample(DRAWS * int(np.ceil(count / DRAWS)), rng)
+                beta = np.vstack([beta, more])
+                logs = np.append(logs, density(more) - guide.log_prob(more))
+                if not ((share := effective_share(logs)) >= LEAST_SHARE and _tail(logs) < TAIL):
+                    break
+                count = max(n, DRAWS) / share - len(logs)
+            else:
+                return beta[resample(np.exp(logs - logs.max()), n, rng)]
+            guide = _guide(importance_resample(beta, logs, 1024, rng)[0], COMPONENTS, rng)
+        return Located.anneal(self.factors, self.power, start, rng).draws(n, start, rng)
 
 
 def _guide(particles: np.ndarray, components: int, rng: Generator) -> Mixture:
-    return fit_components(particles, components, rng).with_tails()
+    """With tails like a Student's t, so that draws show where the posterior goes on."""
+    return fit_components(particles, components, rng).with_tails(0.2, 1.6).with_tails(0.25, 3.0)
+
+
+def _tail(log_weights: np.ndarray) -> float:
+    """Hill's estimate of the weights' Pareto shape. From ½ they have no variance."""
+    top = np.sort(log_weights)[-int(len(log_weights) ** 0.5) - 1 :]
+    return float(np.mean(top[1:] - top[0]))
