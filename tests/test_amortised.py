@@ -147,6 +147,7 @@ def test_a_fit_starts_from_the_head_and_leaves_it_whole(path, model, tmp_path):
     np.testing.assert_array_equal(*same)
 
 
+@pytest.mark.scale
 def test_too_many_observations_widen_the_posterior_until_a_fit_refines_it():
     model = normal_model(simulations=50_000)
     model.pretrain(200, verbose=0)

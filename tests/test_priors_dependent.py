@@ -168,6 +168,7 @@ def test_a_model_of_equations_takes_such_priors_and_is_cloned():
     assert stats.kstest(ratios, stats.uniform(1, 3).cdf).pvalue > 0.01
 
 
+@pytest.mark.scale
 def test_a_fit_gives_the_exact_posterior_and_a_new_process_its_draws(tmp_path):
     def simulator(params, rng):
         ends = np.stack([params["low"], params["high"]], 1)

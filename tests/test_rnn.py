@@ -4,10 +4,12 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import dim_zoo as dz
 from benchmarks.languages import ARITHMETIC
 from dim_zoo.data import strings
+from dim_zoo.layers.argmax import log_chance
 
 LAW = {"": 0.1, "ab": 0.4, "aabb": 0.3, "aaabbb": 0.15, "é字": 0.05}
 DATA = [text for text, share in LAW.items() for _ in range(round(1000 * share))]
@@ -26,6 +28,28 @@ def test_samples_follow_the_law_of_the_data(model):
     for text, share in LAW.items():
         assert samples.count(text) / 4000 == pytest.approx(share, abs=0.03)
     assert np.mean([text in LAW for text in samples]) > 0.99
+
+
+def test_the_likelihood_is_the_chance_of_being_sampled(model):
+    chances, samples = np.exp(model.log_likelihood([*LAW, "ba"], 64)), model.sample(8000)
+    np.testing.assert_allclose(chances[:-1], [samples.count(t) / 8000 for t in LAW], atol=0.02)
+    np.testing.assert_allclose(chances, [*LAW.values(), 0], atol=0.03)
+
+
+def test_a_low_temperature_takes_the_likeliest_symbol(model):
+    assert model.sample(200, prefix="aa", temperature=0.02).count("aabb") > 190
+    assert len(set(model.sample(200, temperature=3))) > 2 * len(LAW)
+    with pytest.raises(ValueError, match="`temperature` must be a positive"):
+        model.sample(1, temperature=0)
+
+
+@given(st.integers(2, 40), st.floats(0.1, 8), st.integers(0, 99))
+def test_the_chances_of_all_choices_sum_to_one(count, spread, seed):
+    outputs = np.tile(np.random.default_rng(seed).normal(0, spread, 1 + count), (count, 1))
+    assert np.exp(log_chance(outputs, np.arange(count))).sum() == pytest.approx(1, abs=0.005)
+    gap = np.diff(outputs[0, 1:3]) / np.exp(np.tanh(outputs[0, 0]))
+    exact = stats.norm.logcdf(gap / 2**0.5)
+    assert log_chance(outputs[:1, :3], np.ones(1, int)) == pytest.approx(exact, abs=0.005)
 
 
 def test_a_prefix_is_continued_by_the_conditional_law(model):

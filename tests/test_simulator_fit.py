@@ -49,6 +49,7 @@ def test_another_seed_gives_other_draws(expected):
     assert not np.allclose(brief_draws(X, seed=1), expected, atol=1e-3)
 
 
+@pytest.mark.scale
 def test_a_simulator_may_write_into_its_arguments_and_use_global_noise():
     def careless(params, rng):
         params["mean"] += np.random.standard_normal(len(params["mean"]))
@@ -61,6 +62,7 @@ def test_a_simulator_may_write_into_its_arguments_and_use_global_noise():
     assert np.array_equal(brief_draws(X, careless), brief_draws(X, careless))
 
 
+@pytest.mark.scale
 def test_a_second_fit_holds_nothing_stale():
     model, rng = normal_model(), np.random.default_rng(0)
     for x in (4 + rng.standard_normal(5000), -3 + rng.standard_normal(30)):

@@ -90,6 +90,7 @@ def test_a_custom_embedding_is_told_which_values_are_missing():
     assert np.array_equal(seen[-1], mask)
 
 
+@pytest.mark.scale
 def test_a_custom_embedding_is_trained_and_saved(tmp_path):
     def simulator(params, rng):
         return params["mean"][:, None] + 30**0.5 * rng.standard_normal((len(params["mean"]), 30))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import threadpoolctl
 
 from dim_zoo.simulation.threads import one_blas_thread, users_blas_threads
@@ -12,6 +13,7 @@ from dim_zoo.simulation.threads import one_blas_thread, users_blas_threads
 POSTERIORS = Path(__file__).with_name("test_simulator_posteriors.py")
 
 
+@pytest.mark.scale
 def test_rare_events_have_their_posterior_with_default_threads():
     cases = (
         "coin_has_its_beta_posterior[1998-2000]",

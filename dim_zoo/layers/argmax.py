@@ -10,10 +10,13 @@ generator makes; from those alone it learns r(k) = log p(k) − log(1 / K).
 from __future__ import annotations
 
 import keras
+import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from dim_zoo.layers.bayesian import Normal
 
+NODES = 14
 GAP_KNOTS = (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)
 DISTANCE_KNOTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0)
 
@@ -26,6 +29,24 @@ def scores(outputs: tf.Tensor, noise: tf.Tensor | float) -> tf.Tensor:
 def choose(outputs: tf.Tensor, normal: Normal) -> tf.Tensor:
     """One choice for each row of `outputs`."""
     return tf.argmax(scores(outputs, normal(tf.shape(outputs[..., 1:]))), -1, tf.int32)
+
+
+def log_chance(outputs: np.ndarray, choice: np.ndarray) -> np.ndarray:
+    """The log chance of each row's `choice`, by quadrature over that choice's own noise.
+
+    It scores a trained generator, and plays no part in training.
+    """
+    levels = outputs[:, 1:].astype(np.float64) / np.exp(np.tanh(outputs[:, :1]))
+    leads = np.take_along_axis(levels, choice[:, None], 1) - levels
+    # A choice that is far behind wins only with a large noise, so the nodes move out to there.
+    centre = np.maximum(-leads.min(1), 0) / 2 + 0.5
+    leads[np.arange(len(choice)), choice] = np.inf
+    terms = []
+    for node, weight in zip(*np.polynomial.hermite_e.hermegauss(NODES)):
+        z = centre + 0.8 * node
+        wins = special.log_ndtr(z[:, None] + leads).sum(1)
+        terms.append(np.log(0.8 * weight) + (node**2 - z**2 - np.log(2 * np.pi)) / 2 + wins)
+    return special.logsumexp(terms, 0)
 
 
 def probe(outputs: tf.Tensor) -> list[tf.Tensor]:

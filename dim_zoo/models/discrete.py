@@ -43,8 +43,8 @@ class DiscreteModel(ImplicitModel):
         self.width = None if width is None else check_count(width, "width")
         if (self.width or 0) > MAX_WIDTH:
             raise ValueError(f"`width` may be at most {MAX_WIDTH:,}, but it is {width:,}.")
-        self.kl_weight = None if kl_weight is None else _check_positive(kl_weight, "kl_weight")
-        self.temperature = _check_positive(temperature, "temperature")
+        self.kl_weight = None if kl_weight is None else check_positive(kl_weight, "kl_weight")
+        self.temperature = check_positive(temperature, "temperature")
 
     def reassemble(self, sources: np.ndarray | None, **layout: Any) -> None:
         """`assemble`, keeping the head and what `generator.inherit` can of the old weights."""
@@ -88,7 +88,7 @@ class DiscreteModel(ImplicitModel):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-def _check_positive(value: Any, name: str) -> float:
+def check_positive(value: Any, name: str) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise ValueError(f"`{name}` must be a positive number, but it is {value!r}.")
     return float(value)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from dim_zoo.data import strings
 from dim_zoo.data.checks import check_count, check_size
@@ -15,9 +17,9 @@ from dim_zoo.data.rows import Arrays
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch, Logs
-from dim_zoo.layers.argmax import choose
+from dim_zoo.layers.argmax import choose, log_chance
 from dim_zoo.layers.generators import SequenceGenerator
-from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
+from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel, check_positive
 from dim_zoo.models.outcomes import ClassOutcome
 
 DEFAULT_KL_WEIGHT = 0.1
@@ -86,6 +88,7 @@ class ImplicitRNN(DiscreteModel):
         self.generator = SequenceGenerator(1 + len(alphabet), width, self.posterior)
         self.ratio_head = ClassOutcome(1 + len(alphabet))
         signature = [tf.TensorSpec(shape, tf.int32) for shape in ([None, None], [], [])]
+        signature.append(tf.TensorSpec([], tf.float32))
         self._compiled_write = tf.function(self._write, signature, autograph=False)
 
     def read(self, x: Any, y: Any) -> Arrays:
@@ -132,13 +135,21 @@ class ImplicitRNN(DiscreteModel):
         }
 
     def sample(
-        self, n: int, seed: int | None = None, *, prefix: str = "", max_length: int | None = None
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        prefix: str = "",
+        max_length: int | None = None,
+        temperature: float = 1.0,
     ) -> list[str]:
         """`n` strings that start with `prefix`.
 
         A string that has not ended is cut at `max_length`, which by default leaves room after the
-        prefix for four times the longest string of the fit.
+        prefix for four times the longest string of the fit. `temperature` scales the noise of each
+        choice: under 1, likely symbols are likelier still.
         """
+        temperature = check_positive(temperature, "temperature")
         if not isinstance(prefix, str):
             raise ValueError(f"`prefix` must be a string, but it is {prefix!r:.60}.")
         start = strings.encode(strings.as_strings([prefix], "prefix"), self.alphabet, "prefix")
@@ -152,18 +163,21 @@ class ImplicitRNN(DiscreteModel):
         size = min(-(-n // SAMPLE_DRAWS), self._batch_size(len(start)))
         for done in range(0, n, size):
             previous = start.repeat(min(size, n - done), 1)
-            codes = self._compiled_write(previous, room, rng.integers(2**30, dtype=np.int32))
+            key = rng.integers(2**30, dtype=np.int32)
+            codes = self._compiled_write(previous, room, key, temperature)
             endings += strings.decode(codes.numpy().T, self.alphabet)
         return [prefix + ending for ending in endings]
 
-    def _write(self, previous: tf.Tensor, room: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    def _write(
+        self, previous: tf.Tensor, room: tf.Tensor, key: tf.Tensor, temperature: tf.Tensor
+    ) -> tf.Tensor:
         """Go on from `previous` under one draw of the weights, until every string has ended."""
         weights = self.generator.draw(Seeds(self.seed, "weights", key))
 
         def step(written: tf.Tensor, previous: tf.Tensor, state: Any) -> tuple:
             seeds = Seeds(self.seed, "symbols", key + tf.shape(written)[0])
             outputs, state = self.generator.generate(previous, weights, seeds.normal, state)
-            symbol = choose(outputs[-1:], seeds.normal)
+            symbol = choose(outputs[-1:], lambda shape: temperature * seeds.normal(shape))
             return tf.concat([written, symbol], 0), symbol, state
 
         def unfinished(written: tf.Tensor, *_: Any) -> tf.Tensor:
@@ -172,6 +186,22 @@ class ImplicitRNN(DiscreteModel):
         start = (previous[:0], previous, self.generator.first_state(previous))
         shapes = tf.nest.map_structure(lambda _: tf.TensorShape([None, None]), start)
         return tf.while_loop(unfinished, step, start, shapes)[0]
+
+    def log_likelihood(self, x: Any, num_samples: int = 8, seed: int = 0) -> np.ndarray:
+        """A stochastic lower bound on the log chance that `sample` gives each string, in nats.
+
+        The end counts. It is the mean chance over `num_samples` draws of the weights and states.
+        """
+        codes = strings.encode(strings.as_strings(x), self.alphabet)
+        count, seeds = check_count(num_samples, "num_samples"), self.draw_seeds(seed)
+        check_size(count * len(codes), "The draws")
+        size, totals = self._batch_size(codes.shape[1]), np.empty((count, len(codes)))
+        for start, total in itertools.product(range(0, len(codes), size), totals):
+            outputs, symbols = map(np.array, self._follow(codes[start : start + size], seeds))
+            seen = symbols >= 0
+            each = log_chance(outputs[seen], symbols[seen])
+            total[start : start + size] = np.bincount(np.nonzero(seen)[1], each)
+        return special.logsumexp(totals, 0) - np.log(count)
 
     def predict_rows(self, x: Any, batch_size: int | None) -> np.ndarray:
         """For each prefix in `x`, the chance of each symbol of `alphabet` next, then of the end."""
