@@ -29,6 +29,7 @@ from dim_zoo.simulation.mixture import (
     least_variance,
 )
 from dim_zoo.simulation.posterior import head_error, particle_count, tempered
+from dim_zoo.simulation.prior.joint import side_by_side
 from dim_zoo.simulation.rounds import Round
 from dim_zoo.simulation.smc import importance_resample
 
@@ -42,7 +43,7 @@ def variational_loss(model: Any, observed: Encoded, baseline: tf.Tensor, seeds: 
     head = model.ratio_head
     beta, log_q, weights = model.guide.expectation(seeds)
     parts, log_prior, jacobian = model.prior.evaluate(beta)
-    values = tf.concat([tf.reshape(part, (beta.shape[0], -1)) for part in parts], 1)
+    values = side_by_side(parts)
     ratios = head.call(observed, model.prior.centred(beta), values) - baseline[:, None]
     log_ratio = tf.linalg.matvec(ratios, tf.cast(weights, tf.float32))
     # Beyond the simulations the head can rise without end, so a steep wall keeps q within them.

@@ -20,6 +20,7 @@ from dim_zoo.simulation.amortised.rows import RowFormat
 from dim_zoo.simulation.heads.stack import MAX_PRODUCTS
 from dim_zoo.simulation.heads.views import Views
 from dim_zoo.simulation.prior import Prior
+from dim_zoo.simulation.prior.joint import side_by_side
 from dim_zoo.simulation.settings import NEVER_WORKS
 
 DRAWS = 256
@@ -268,8 +269,3 @@ class AmortisedHead(keras.Layer):
 def _laid_out(given: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     given, rows = (tf.transpose(a, (*range(1, a.shape.rank), 0))[..., None] for a in (given, rows))
     return given, rows
-
-
-def side_by_side(parts: list[tf.Tensor]) -> tf.Tensor:
-    """The values of a prior's parts as `[B, ·]`."""
-    return tf.concat([tf.reshape(p, (-1, p.shape[1:].num_elements())) for p in parts], 1)

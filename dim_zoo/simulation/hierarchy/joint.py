@@ -9,12 +9,12 @@ import tensorflow as tf
 from numpy.random import Generator
 
 from dim_zoo.inference.tracing import traced
-from dim_zoo.simulation.amortised.head import side_by_side
 from dim_zoo.simulation.amortised.posterior import Study
 from dim_zoo.simulation.amortised.sampling import Located
 from dim_zoo.simulation.hierarchy.population import Population
 from dim_zoo.simulation.hierarchy.sites import Sites
 from dim_zoo.simulation.mixture import Mixture, covering, fit_gaussian
+from dim_zoo.simulation.prior.joint import side_by_side
 
 START_GROUPS = 128
 """The start of q(φ) is found on at most this many groups."""

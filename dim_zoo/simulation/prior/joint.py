@@ -217,3 +217,8 @@ def _read_parts(priors: dict[str, Any]) -> dict[str, Part | DiscretePart]:
             inside = np.isfinite(part.inverse(trial[name], _given(part, trial), None)).all(1)
             trial = {key: np.resize(draws[inside], draws.shape) for key, draws in trial.items()}
     return parts
+
+
+def side_by_side(parts: list[tf.Tensor]) -> tf.Tensor:
+    """The values of a prior's parts as `[B, ·]`."""
+    return tf.concat([tf.reshape(p, (-1, p.shape[1:].num_elements())) for p in parts], 1)
