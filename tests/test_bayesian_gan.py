@@ -71,6 +71,21 @@ def test_noisy_labels_on_many_columns_are_not_learned_by_heart():
     assert divergence.mean() < 0.12  # three times this if the prior follows the training loss
 
 
+def test_spirals_are_followed_and_far_points_are_doubted():
+    rng = np.random.default_rng(0)
+    y, radius = np.arange(2000) % 2, np.sqrt(rng.random(2000))
+    angle = 6 * np.pi * radius + np.pi * y
+    x = radius[:, None] * np.c_[np.cos(angle), np.sin(angle)] + rng.normal(0, 0.02, (2000, 2))
+    model = dz.BayesianGAN()
+    model.fit(x[:1000], y[:1000], verbose=0)
+    assert np.mean(model.predict_classes(x[1000:]) == y[1000:]) > 0.97
+    far = 3 * x[:300] / np.linalg.norm(x[:300], axis=1, keepdims=True)
+    assert np.mean(model.predict(far).max(1) > 0.99) < 0.05
+    assert model.uncertainty(far)["weights"].min() > 5 * model.uncertainty(x)["weights"].mean()
+    model.adapt(x[1000:], y[1000:])  # a second fit moves the centres, and keeps what they know
+    assert np.mean(model.predict_classes(x) == y) > 0.85
+
+
 def test_the_generator_learns_nothing_unless_the_head_does():
     model = dz.BayesianGAN("point", kl_weight=1e-30)
     model.adapt(X, Y)

@@ -11,12 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.layers.bayesian import BayesianConv, BayesianDense, Normal, NormalWeights
+from dim_zoo.layers.neighbourhoods import Neighbourhoods
 
 HIDDEN_NOISE = 0.1
 """The standard deviation of the noise that hidden layers are fed."""
 WHITENED_COLUMNS = 256
 """The most columns that are decorrelated for the linear path."""
 RIDGE = 0.03
+LOCAL_GAIN = 4.0
+"""Multiplies the radial basis. A row moves few of its weights, so they must learn faster."""
 EMBEDDING = 24
 
 
@@ -32,7 +35,9 @@ class LabelGenerator(keras.layers.Layer):
 
     Images of the shape `grid` first go through convolutions, whose weights are points. A table
     also has a linear path from its decorrelated columns, with a prior scale of its own, so that
-    a nearly linear rule is cheap under the prior. That path skips output 0, the size of the noise.
+    a nearly linear rule is cheap under the prior. With `centres`, a third path is linear in radial
+    basis functions. Both skip output 0, the size of the noise. If it `doubts`, its scores are
+    uncertain far from all centres.
     """
 
     def __init__(
@@ -43,8 +48,11 @@ class LabelGenerator(keras.layers.Layer):
         posterior: str,
         prior_scale: float,
         grid: Sequence[int] | None,
+        centres: int,
+        doubts: bool,
     ) -> None:
         super().__init__()
+        self.doubts = doubts and posterior != "point"
         self.convolutions: list[BayesianConv] = []
         self.hidden: list[BayesianDense] = []
         self.image_shape = None if grid is None else (*grid[:2], math.prod(grid[2:]))
@@ -62,22 +70,22 @@ class LabelGenerator(keras.layers.Layer):
             features = width
         self.last = _dense(features, outputs, posterior, prior_scale)
         self.output_shape = (None, outputs)
-        self.linear = self.whitening = None
+        self.linear = self.whitening = self.local = None
+        direct = {"kernel_initializer": "zeros", "learn_prior": True}
         if grid is None:
-            self.linear = _dense(
-                size,
-                outputs - 1,
-                posterior,
-                1.0,
-                kernel_initializer="zeros",
-                learn_prior=True,
-            )
+            self.linear = _dense(size, outputs - 1, posterior, 1.0, **direct)
+        if centres:
+            self.neighbourhoods = Neighbourhoods(centres, size)
+            self.local = _dense(centres, outputs - 1, posterior, 1.0, **direct)
         if grid is None and size <= WHITENED_COLUMNS:
             self.whitening = self.add_weight((size, size), "identity", trainable=False)
         self.built = True
 
-    def adapt(self, x: np.ndarray) -> None:
-        """Decorrelate these scaled rows, less so the fewer they are."""
+    def adapt(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> None:
+        """Place the centres among scaled rows, and decorrelate them, less so the fewer they are."""
+        if self.local is not None:
+            nearest = self.neighbourhoods.adapt(x, y, rng)
+            _inherit(self.local.kernel, self.local.kernel, nearest, 0)
         if self.whitening is not None:
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
             ridge = max(RIDGE * x.shape[1] / len(x), 1e-3)
@@ -99,18 +107,30 @@ class LabelGenerator(keras.layers.Layer):
             return outputs
         white = x if self.whitening is None else tf.matmul(x, self.whitening)
         direct = self.linear.perturb(white, weight_noise)
-        return outputs + tf.concat([tf.zeros_like(direct[..., :1]), direct], -1)
+        if self.local is None:
+            return outputs + _scores_only(direct)
+        basis, strange = self.neighbourhoods(x)
+        outputs += _scores_only(direct + self.local.perturb(LOCAL_GAIN * basis, weight_noise))
+        if not self.doubts:
+            return outputs
+        # As in a sparse Gaussian process, what the centres do not explain keeps its prior spread.
+        scores = tf.stop_gradient(outputs[..., 1:])
+        spread = 1 + tf.reduce_max(scores, -1, True) - tf.reduce_min(scores, -1, True)
+        return outputs + _scores_only(strange * spread * weight_noise(tf.shape(scores)))
 
     def inherit(self, old: LabelGenerator, sources: np.ndarray | None) -> None:
         """Take the weights of `old`. Output i was its output `sources[i]`, or is new if −1."""
         for name in ("convolutions", "hidden"):
             for mine, theirs in zip(getattr(self, name), getattr(old, name), strict=True):
                 mine.set_weights(theirs.get_weights())
+        if self.local is not None:
+            self.neighbourhoods.set_weights(old.neighbourhoods.get_weights())
         if sources is None:
             return
         _inherit(self.last, old.last, sources, -1)
-        if self.linear is not None:
-            _inherit(self.linear, old.linear, sources[1:] - 1, -1)
+        for mine, theirs in ((self.linear, old.linear), (self.local, old.local)):
+            if mine is not None:
+                _inherit(mine, theirs, sources[1:] - 1, -1)
 
 
 class SequenceGenerator(keras.layers.Layer):
@@ -172,6 +192,10 @@ class SequenceGenerator(keras.layers.Layer):
         self.gates.set_weights(old.gates.get_weights())
         _inherit(self.embedding, old.embedding, sources, 0)
         _inherit(self.last, old.last, np.r_[0, sources + (sources >= 0)], -1)
+
+
+def _scores_only(change: tf.Tensor) -> tf.Tensor:
+    return tf.concat([tf.zeros_like(change[..., :1]), change], -1)
 
 
 def _inherit(new: keras.Layer, old: keras.Layer, sources: np.ndarray, axis: int) -> None:

@@ -23,7 +23,8 @@ from dim_zoo.inference.serving import Endpoints
 from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.layers import tensor_units
 from dim_zoo.layers.bayesian import Normal
-from dim_zoo.layers.generators import LabelGenerator
+from dim_zoo.layers.generators import WHITENED_COLUMNS, LabelGenerator
+from dim_zoo.layers.neighbourhoods import centres_for
 from dim_zoo.layers.strength import PriorStrength, held_back
 from dim_zoo.layers.units import MAX_RANK, Units
 from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel
@@ -36,6 +37,8 @@ BATCH_VALUES = 2**20
 """Values in the widest array of one batch, outside training."""
 DRAWS = 16
 """Draws of the weights and hidden noise that a prediction is averaged over."""
+CODE_LENGTH = 32
+"""The radial basis is fitted to at most this many indicators; further classes share them."""
 LINEAR_KL_WEIGHT = 0.5
 HOLDING = 0.6
 """The share of a fit during which some rows are held back, to set the weight of the KL term."""
@@ -114,9 +117,13 @@ class BayesianGAN(DiscreteModel):
         self.reassemble(old and _sources(old, layout), **layout)
         self.strength.reset()
         self.units.adapt(rows, getattr(x, "columns", None))
-        self.generator.adapt(self._scaled(rows[:: 1 + len(rows) // 50_000]))
         if layout["targets"]:
             self.target_units.adapt(as_finite(y, "y"))
+        some, rng = slice(None, None, 1 + len(rows) // 50_000), generator(self.seed, "centres")
+        targets = self._targets(y[some])
+        if not layout["targets"]:
+            targets = np.eye(min(len(layout["classes"]), CODE_LENGTH))[targets % CODE_LENGTH]
+        self.generator.adapt(self._scaled(rows[some]), targets, rng)
 
     def _plan_network(self, x: np.ndarray, image: bool) -> dict[str, Any]:
         if x[0].size > MAX_FEATURES or x.ndim > MAX_RANK + 1:
@@ -127,7 +134,9 @@ class BayesianGAN(DiscreteModel):
         grid = _find_grid(x) if image else None
         width = self.width or (128 if grid else 64 if len(x) <= SMALL_TABLE else 256)
         widths = [width] * (self.hidden_layers or (1 if grid else 2))
-        return {"shape": x.shape[1:], "image": image, "grid": grid, "widths": widths}
+        centres = 0 if image or x[0].size > WHITENED_COLUMNS else centres_for(len(x))
+        sizes = {"widths": widths, "centres": centres}
+        return {"shape": x.shape[1:], "image": image, "grid": grid} | sizes
 
     def _fitted_task(self) -> str:
         """`task`, or for "auto" that of the earlier fit, if there was one."""
@@ -163,24 +172,34 @@ class BayesianGAN(DiscreteModel):
         classes: list[Any] | None,
         targets: int,
         levels: dict[str, list[str]],
+        centres: int = 0,  # format 1 has none
     ) -> None:
         size = math.prod(shape)
         self.units = Units(size, image)
         self.target_units: Any = Units(targets, image=False) if targets else None
         self.ratio_head = ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
         self.generator = LabelGenerator(
-            size, self.ratio_head.size, widths, self.posterior, prior_scale, grid
+            size,
+            self.ratio_head.size,
+            widths,
+            self.posterior,
+            prior_scale,
+            grid,
+            centres,
+            not targets,
         )
 
     def read(self, x: Any, y: Any) -> Arrays:
         features, y = self._features(x), labels.as_labels(y)
-        held = held_back(len(y), generator(self.seed, "held back"))
+        return features, self._targets(y), held_back(len(y), generator(self.seed, "held back"))
+
+    def _targets(self, y: np.ndarray) -> np.ndarray:
         if self.target_units is None:
-            return features, labels.encode(y, self.layout["classes"], "`y`"), held
+            return labels.encode(y, self.layout["classes"], "`y`")
         y = as_finite(y, "y").reshape(len(y), -1)
         if y.shape[1] != self.target_units.size:
             raise ValueError(f"`y` must have {self.target_units.size} columns, not {y.shape[1]}.")
-        return features, self.target_units.to_network(y, jitter=True), held
+        return self.target_units.to_network(y, jitter=True)
 
     def class_weigher(self, class_weight: Any) -> Weigher:
         if self.classes is None:
