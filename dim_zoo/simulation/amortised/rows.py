@@ -44,7 +44,7 @@ class RowFormat:
             numbers = x[:, numeric]
             ends = (numbers == numbers.min(0)).sum(0) + (numbers == numbers.max(0)).sum(0)
             discrete = repeats_values(numbers[:LATTICE_ROWS]) or ends.max() > LEVEL_ROWS
-            columns = Columns.fit(numbers, terms, bool(discrete))
+            columns = Columns.fit(numbers, terms, bool(discrete), tails=True)
         sources, span = np.repeat(np.arange(len(sizes)), sizes), np.stack([x.min(0), x.max(0)])
         return cls(numeric, columns, sources, np.hstack(levels), span.astype(np.float64))
 

@@ -54,8 +54,11 @@ class Columns:
     discrete: bool
 
     @classmethod
-    def fit(cls, x: np.ndarray, terms: np.ndarray, discrete: bool) -> Columns:
-        """Give each column the bend, from none to a logarithm, that suits a regression best."""
+    def fit(cls, x: np.ndarray, terms: np.ndarray, discrete: bool, tails: bool = False) -> Columns:
+        """Give each column the bend, from none to a logarithm, that suits a regression best.
+
+        A bend between the two piles the least values against 0, which a fit to the `tails` avoids.
+        """
         x = x.astype(np.float64)
         seen = ~np.isnan(x)
         x = np.where(seen, x, np.nan_to_num(np.ma.median(np.ma.masked_invalid(x), 0).data))
@@ -70,7 +73,9 @@ class Columns:
         least = np.min(x, 0, where=x > 0, initial=np.inf)
         bendable = (ordered[0] >= 0) & np.isfinite(least) & (real.sum(0) > 2)
         least, typical = (np.where(bendable, k, 0) for k in (least, x.mean(0)))
-        knees = np.stack([0 * least, typical, np.sqrt(typical * least), least / (1 + 7 * real[0])])
+        whole = least / (1 + 7 * real[0])
+        between = np.where(tails & real[0], whole, np.sqrt(typical * least))
+        knees = np.stack([0 * least, typical, between, whole])
         basis = np.linalg.qr(terms.astype(np.float64))[0]
         costs = []
         for knee in knees:
