@@ -163,6 +163,28 @@ def test_divergence_keeps_the_last_good_weights():
     np.testing.assert_array_equal(model.ratio_head.get_weights()[0], before[1])
 
 
+class Exploding(Shift):
+    """Its loss is vast at an outlying row, and once the mean has passed `cliff`."""
+
+    steady_loss = True
+
+    def variational_loss(self, batch, seeds, training):
+        vast = tf.reduce_mean(tf.cast((batch[0] > 100) | (self.mean > self.cliff), tf.float32))
+        return tf.reduce_mean(tf.square(self.mean - 1.5)) + 1e9 * vast
+
+
+def test_a_loss_that_explodes_while_finite_is_caught_and_an_outlier_is_not():
+    model = Exploding()
+    model.cliff = 0.5
+    with pytest.raises(RuntimeError, match=r"`loss` rose from .* to .*e\+0[89]"):
+        model.fit(X, epochs=50, verbose=0)
+    assert 0.2 < model.mean.numpy()[0] < 0.5
+    model, x = Exploding(), np.r_[X[:300], [[1000]], X[300:]]
+    model.cliff = 9
+    model.compile(steps_per_execution=1)
+    assert model.fit(x, epochs=1, shuffle=False, verbose=0).history["loss"][0] > 1e5
+
+
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     model, path = fitted(), tmp_path / "model.keras"
     model.save(path, include_optimizer=False)

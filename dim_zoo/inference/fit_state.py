@@ -23,7 +23,7 @@ from dim_zoo.inference.rollback import Snapshot
 
 
 class Diverged(RuntimeError):
-    """A loss stopped being finite, or the weights jumped."""
+    """A loss exploded or stopped being finite, or the weights jumped."""
 
 
 @dataclass

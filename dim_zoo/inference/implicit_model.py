@@ -13,17 +13,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from dim_zoo.data.checks import check_count
 from dim_zoo.data.rows import Arrays, Rows, StreamedRows
 from dim_zoo.data.streams import for_training, read_weighted_windows
-from dim_zoo.inference.fit_state import Diverged, guarded_fit
+from dim_zoo.inference.fit_state import guarded_fit
+from dim_zoo.inference.guard import Guard
 from dim_zoo.inference.keras_model import KerasModel
 from dim_zoo.inference.monitors import direct_monitors
 from dim_zoo.inference.seeds import generator
-from dim_zoo.inference.step import AlternatingModel, reset
+from dim_zoo.inference.step import AlternatingModel
 
 
 @dataclasses.dataclass
@@ -37,6 +37,7 @@ class Run:
     callbacks: keras.callbacks.CallbackList
     automatic: bool  # `epochs` was not given
     steps_per_epoch: int | None
+    guard: Guard = dataclasses.field(default_factory=Guard)
 
     @classmethod
     def silent(cls, model: keras.Model, steps: int) -> Run:
@@ -60,6 +61,9 @@ class ImplicitModel(KerasModel, AlternatingModel):
     A family implements `adapt`, `build_networks`, `read`, `head_loss`, `variational_loss` and
     `default_plan`, and adds its constructor's arguments to `get_config`.
     """
+
+    steady_loss = False
+    """Whether `loss` is one fixed objective, so that a vast rise in it means divergence."""
 
     def adapt(self, x: Any, y: Any) -> None:
         """Hook: work out shapes and scales from the data of a new fit, and call `assemble`.
@@ -222,39 +226,14 @@ class ImplicitModel(KerasModel, AlternatingModel):
         for chunk in rows.chunks(run.batch_size, self.steps_per_execution, rng):
             chunk = tuple(array[: run.steps - done] for array in chunk)
             run.callbacks.on_train_batch_begin(done)
-            totals.update(self.run_steps(chunk))
+            totals.update(sums := self.run_steps(chunk))
             done += len(chunk[0])
             logs = _loss_first({name: total / done for name, total in totals.items()})
-            good = self._guard(good, logs)
+            good = run.guard.check(self, good, sums, chunk)
             run.callbacks.on_train_batch_end(done - 1, logs)
             yield logs
             if done == run.steps or self.stop_training:
                 return
-
-    def _guard(self, good: list[np.ndarray], logs: dict[str, float]) -> list[np.ndarray]:
-        """Return the weights if they are sound; otherwise go back to `good` and raise."""
-        weights = self.get_weights()
-        # The logarithm of a small scale is large, and would hide a jump in the rest.
-        trained = [i for i, w in enumerate(self.weights) if w.trainable and w.name != "log_scale"]
-        before = np.concatenate([good[i].ravel() for i in trained])
-        with np.errstate(all="ignore"):
-            change = np.concatenate([weights[i].ravel() for i in trained]) - before
-            size, jump = (np.sqrt(v @ v / len(v)) for v in (before, change))
-        if broken := [name for name, value in logs.items() if not np.isfinite(value)]:
-            cause = f"`{broken[0]}` became {logs[broken[0]]}"
-        elif not jump < 0.5 + size:
-            cause = f"weights of size {size:.2g} jumped by {jump:.2g}"
-        else:
-            return weights
-        step = int(self.step.numpy())
-        keras.Model.set_weights(self, good)
-        reset(self.optimizer)
-        reset(self.head_optimizer)
-        raise Diverged(
-            f"Training diverged by step {step}: {cause}, with a learning rate of "
-            f"{float(self.optimizer.learning_rate):.3g}. The last good weights are kept. "
-            "Compile with a lower learning rate, and fit again."
-        )
 
     def score(
         self, rows: Rows, batch_size: int, steps: int | None, callbacks: Any

@@ -28,7 +28,7 @@ class DiscreteModel(ImplicitModel):
     """A `generator` with a posterior over its weights, whose output is an argmax."""
 
     head_speed = 4.0
-    takes_weights = True
+    takes_weights = steady_loss = True
 
     def __init__(
         self,

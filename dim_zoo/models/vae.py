@@ -67,6 +67,8 @@ class DeepImplicitVAE(DeepLatentModel):
         ((3, 4), (5,))
     """
 
+    steady_loss = True
+
     def __init__(
         self,
         latent_dim: int | None = None,
