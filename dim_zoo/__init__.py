@@ -31,6 +31,8 @@ _HOMES = {
     "DeepImplicitVAE": "models.vae",
     "ImplicitPriorGAN": "models.gan",
     "BayesianGAN": "models.bayesian_gan",
+    "BayesianGANClassifier": "estimators",
+    "BayesianGANRegressor": "estimators",
     "ImplicitRNN": "models.rnn",
     "DeepImplicitPrior": "layers.deep_prior",
     "compare": "diagnostics.comparison",
@@ -52,7 +54,7 @@ _register_lazily({name: f"{__name__}.{home}" for name, home in _KERAS_CLASSES.it
 
 
 def __getattr__(name: str) -> Any:
-    if name in _KERAS_CLASSES or name == "ImplicitModel":
+    if name in _KERAS_CLASSES or _HOMES.get(name) in ("inference.implicit_model", "estimators"):
         _require_tensorflow()
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

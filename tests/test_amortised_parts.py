@@ -65,6 +65,12 @@ def test_columns_are_read_as_numbers_counts_or_categories():
     assert np.argwhere(rows.impossible(strange)).tolist() == [[1, 1], [2, 2]]
 
 
+def test_the_least_values_of_a_positive_column_are_not_piled_against_zero():
+    rng = np.random.default_rng(0)
+    x = rng.exponential(size=(4000, 1)) ** np.exp(rng.normal(0, 0.5, (4000, 1)))
+    assert 0 < RowFormat.fit(x, np.ones((4000, 1))).columns.units.knee[0] < x.min()
+
+
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=6), st.integers(1, 400))
 def test_blocks_hold_every_row_once_beside_its_own_covariates(sizes, conditions):
     group, rng = np.repeat(range(len(sizes)), sizes), np.random.default_rng(0)

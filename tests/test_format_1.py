@@ -1,4 +1,4 @@
-"""Simulator models that release 0.1.0 saved give what they gave, and can be fitted again."""
+"""Models that release 0.1.0 saved give what they gave, and can be fitted again."""
 
 import json
 from pathlib import Path
@@ -48,6 +48,13 @@ def test_an_old_pretrained_head_still_saves_training():
     assert int(model.step.numpy()) == steps
     for name, draws in model.sample_posterior(2000).items():
         assert abs(draws.mean() - truth[name]) < 3.5 * draws.std() < 0.02 * truth[name]
+
+
+def test_an_old_classifier_of_a_table_predicts_as_it_did_and_can_be_fitted_again():
+    model, x = dz.load(FOLDER / "classifier.keras"), np.random.default_rng(0).normal(size=(200, 3))
+    np.testing.assert_allclose(model.predict(x[:3])[:, 1], [0.4245, 0.47132, 0.68894], atol=1e-4)
+    model.fit(x, x[:, 1] > 0, epochs=60, verbose=0)
+    assert np.mean(model.predict_classes(x) == (x[:, 1] > 0)) > 0.9
 
 
 def test_an_old_model_that_was_never_fitted_opens():

@@ -12,7 +12,7 @@ import dim_zoo as dz
 PACKAGE = Path(dz.__file__).parent
 LEVELS = [
     {"__init__", "__main__", "cli"},
-    {"zoo"},
+    {"zoo", "estimators"},
     {"diagnostics"},
     {"models"},
     {"simulation"},

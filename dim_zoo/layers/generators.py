@@ -114,7 +114,7 @@ class LabelGenerator(keras.layers.Layer):
         if not self.doubts:
             return outputs
         # As in a sparse Gaussian process, what the centres do not explain keeps its prior spread.
-        scores = tf.stop_gradient(outputs[..., 1:])
+        scores = outputs[..., 1:]
         spread = 1 + tf.reduce_max(scores, -1, True) - tf.reduce_min(scores, -1, True)
         return outputs + _scores_only(strange * spread * weight_noise(tf.shape(scores)))
 

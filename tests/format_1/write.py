@@ -64,4 +64,7 @@ if __name__ == "__main__":
         model.save(folder / f"{name}.keras", include_optimizer=name == "flow")
         expected[name] = outputs(model, data, mask)
     dz.SimulatorModel(normal, {"mean": tfd.Normal(0.0, 3.0)}).save(folder / "unfitted.keras")
+    x, classifier = np.random.default_rng(0).normal(size=(200, 3)), dz.BayesianGAN(width=8)
+    classifier.fit(x, x[:, 0] > 0, epochs=4, verbose=0)
+    classifier.save(folder / "classifier.keras", include_optimizer=False)
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
