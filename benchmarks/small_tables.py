@@ -27,6 +27,14 @@ def _noisy_linear() -> tuple[np.ndarray, np.ndarray]:
     return x, rng.logistic(size=500) < 2 * x[:, :3].sum(1)
 
 
+def _spirals() -> tuple[np.ndarray, np.ndarray]:
+    """Two arms of four turns."""
+    rng, y = np.random.default_rng(0), np.arange(1400) % 2
+    radius = np.sqrt(rng.random(len(y)))
+    arms = radius * np.exp(1j * np.pi * (8 * radius + y))
+    return np.c_[arms.real, arms.imag] + rng.normal(0, 0.02, (len(y), 2)), y
+
+
 TABLES = {
     "iris": lambda: datasets.load_iris(return_X_y=True),
     "wine": lambda: datasets.load_wine(return_X_y=True),
@@ -34,7 +42,7 @@ TABLES = {
     "digits": lambda: datasets.load_digits(return_X_y=True),
     "moons": lambda: datasets.make_moons(600, noise=0.25, random_state=0),
     "noisy_linear": _noisy_linear,
-    # The defaults were chosen without these three.
+    "spirals": _spirals,
     "diabetes": _diabetes,
     "shells": lambda: datasets.make_gaussian_quantiles(n_samples=900, n_features=5, random_state=0),
     "hastie": lambda: datasets.make_hastie_10_2(1000, random_state=0),

@@ -27,6 +27,6 @@ def test_the_regressor_reads_a_few_whole_numbers_as_amounts():
 
 
 @pytest.mark.scale
-@parametrize_with_checks([dz.BayesianGANClassifier(epochs=3), dz.BayesianGANRegressor(epochs=3)])
+@parametrize_with_checks([dz.BayesianGANClassifier(), dz.BayesianGANRegressor()])
 def test_the_conventions_of_scikit_learn(estimator, check):
     check(estimator)

@@ -82,8 +82,8 @@ def test_a_model_is_differentiated_and_used_in_another():
     with tf.GradientTape() as tape:
         tape.watch(x)
         chance = model(x)[:, 0]
-    step = 0.01 * np.eye(5)[0]
-    slope = (model.predict(TABLE[:4] + step) - model.predict(TABLE[:4] - step))[:, 0] / 0.02
+    step = 0.002 * np.eye(5)[0]
+    slope = (model.predict(TABLE[:4] + step) - model.predict(TABLE[:4] - step))[:, 0] / 0.004
     assert np.abs(slope).max() > 1e-3
     np.testing.assert_allclose(tape.gradient(chance, x)[:, 0], slope, rtol=0.1, atol=2e-4)
     outer = keras.Sequential([keras.Input((5,)), model])
