@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 
-def traced(function: Callable, **options: Any) -> Callable:
+def traced(function: Callable, **options: Any) -> tf.types.experimental.PolymorphicFunction:
     """Trace without AutoGraph, which is slow, and without warnings of retracing.
 
     TensorFlow counts traces by a function's code, which all models share. A partial has none.

@@ -120,7 +120,8 @@ class Study:
         """`n` draws of β for one data set, and its check."""
         found, check = self.locate(group, rng)
         few = shortcuts.few_rows(self, group, found, rng)
-        return found.draws(n, self.record.region, rng, few and self.factors(few)), check
+        nearby = self.factors(few) if few else None
+        return found.draws(n, self.record.region, rng, nearby), check
 
     def rows_of(self, group: int) -> np.ndarray:
         return np.arange(*self.starts[group : group + 2])
