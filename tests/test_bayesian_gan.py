@@ -185,6 +185,8 @@ def test_limits_and_settings_are_checked(model):
         dz.BayesianGAN(task="classification").fit(np.arange(10_001), np.arange(10_001))
     with pytest.raises(ValueError, match="at most 262,144 values"):
         dz.BayesianGAN().fit(np.zeros((2, 2**18 + 1)), [0, 1])
+    with pytest.raises(ValueError, match="at least two rows"):
+        dz.BayesianGAN().fit([[1.0, 2.0]], [0.5])
     with pytest.raises(ValueError, match="The samples may hold"):
         model.sample(X, 10**9)
     with pytest.raises(ValueError, match="'dog' at row 0, which the model has not seen"):

@@ -205,7 +205,9 @@ def test_without_a_limit_the_simulator_runs_in_the_callers_thread():
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_the_request_and_its_runs(n_jobs):
+def test_ctrl_c_stops_the_request_and_its_runs(n_jobs, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     ended = threading.Event()
 
     def interrupt():

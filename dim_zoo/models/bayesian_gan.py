@@ -112,6 +112,8 @@ class BayesianGAN(DiscreteModel):
         if old:
             self.units.flatten(x)  # refuses other columns
         layout = (old or self._plan_network(rows, is_image(x))) | self._plan_outcome(rows, y, named)
+        if len(rows) < 2:
+            raise ValueError("A fit needs at least two rows, but `x` has one. Add more.")
         layout["levels"] = levels
         layout["prior_scale"] = _prior_scale(rows, layout["image"])
         self.reassemble(old and _sources(old, layout), **layout)
