@@ -90,7 +90,7 @@ def test_missing_values_are_integrated_out(model):
         (lambda x: x + [0, 500, 0], "column 1 has a median of"),
         (lambda x: x + [0, 0, 1], "column 2 holds 2, but the simulator gives only 0, 1"),
         (lambda x: x * [1, 1, 0], "simulator's law"),
-        (lambda x: x * [1, -1, 1], "simulator's law|values are beyond"),  # it fails both tests
+        (lambda x: x * [1, -1, 1], "simulator's law"),
     ],
 )
 def test_data_that_the_simulator_cannot_give_are_flagged_and_widened(model, change, cause):

@@ -171,7 +171,7 @@ class Study:
     def _test(
         self, x: np.ndarray, blocks: Blocks, particles: np.ndarray, error: Error, rng: Generator
     ) -> tuple[float, str]:
-        """The log p-value of the misfit test, and what it would mean.
+        """The log p-value of the misfit test, and the causes of any misfit.
 
         At a draw of the posterior, residuals have the law that they have at the truth (Johnson,
         2007). The middle result of three draws is taken.
@@ -191,9 +191,9 @@ class Study:
             push = self._push(blocks, particles, sides) * (error.worth(len(x)) / len(x)) ** 0.5
             beyond = "the data ask for parameters beyond the prior that it was trained on."
             tests.append((stats.norm.logsf(push), beyond))
-        log_p, cause = min(tests)
-        log_p = min(log_p + np.log(len(tests) + 1), 0)
-        return log_p, (log_p < np.log(MISFIT_LEVEL) and self._unlike(x)) or cause
+        tests = sorted((min(own + np.log(len(tests) + 1), 0), cause) for own, cause in tests)
+        causes = " Also, ".join(cause for own, cause in tests if own < np.log(MISFIT_LEVEL))
+        return tests[0][0], causes and (self._unlike(x) or causes)
 
     def _push(self, blocks: Blocks, particles: np.ndarray, sides: np.ndarray) -> float:
         """Rao's score statistic, which is large if the likelihood still rises to these `sides`."""
