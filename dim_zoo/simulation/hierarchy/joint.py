@@ -16,8 +16,8 @@ from dim_zoo.simulation.hierarchy.sites import Sites
 from dim_zoo.simulation.mixture import Mixture, covering, fit_gaussian
 from dim_zoo.simulation.prior.joint import side_by_side
 
-START_GROUPS = 128
-"""The start of q(φ) is found on at most this many groups."""
+START_GROUPS, START_DRAWS = 128, 512
+"""The start of q(φ) is found on at most this many groups, and fitted to so many draws."""
 
 
 class Joint:
@@ -59,7 +59,7 @@ class Joint:
         def factors(phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return np.nan_to_num(at(phi).numpy(), nan=-np.inf, neginf=-np.inf), prior.at(phi)[1]
 
-        frame = fit_gaussian(Located.find(factors, 1.0, wide, rng).particles)
+        frame = fit_gaussian(Located.find(factors, 1.0, wide, rng).draws(START_DRAWS, wide, rng))
         return frame.shrunk((len(some) / len(self)) ** 0.5)
 
     def views(self, beta: tf.Tensor) -> tf.Tensor:
