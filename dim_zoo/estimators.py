@@ -38,15 +38,20 @@ class _Estimator(BaseEstimator):
         plan = {name: settings.pop(name) for name in ("epochs", "batch_size")}
         seed = int(check_random_state(settings.pop("random_state")).randint(2**31))
         model = BayesianGAN(task=task, seed=seed, **settings)
-        model.fit(x, y, verbose=0, **plan)
+        model.fit(np.ma.masked_invalid(x), y, verbose=0, **plan)
         self.model_ = model
         return self
 
     def _predict(self, x: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        x = validate_data(self, x, reset=False)
+        x = validate_data(self, x, reset=False, ensure_all_finite="allow-nan")
         padded = np.pad(x, [(0, -len(x) % BLOCK), (0, 0)], "edge")
-        return self.model_.predict(padded, batch_size=BLOCK)[: len(x)]
+        return self.model_.predict(np.ma.masked_invalid(padded), batch_size=BLOCK)[: len(x)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
 
 class BayesianGANClassifier(ClassifierMixin, _Estimator):
@@ -65,7 +70,7 @@ class BayesianGANClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train a new model on a table of numbers and its labels."""
-        X, y = validate_data(self, X, y, ensure_min_samples=2)
+        X, y = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite="allow-nan")
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) == 1:
@@ -98,7 +103,15 @@ class BayesianGANRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train a new model on a table of numbers and its targets."""
-        X, y = validate_data(self, X, y, ensure_min_samples=2, multi_output=True, y_numeric=True)
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            ensure_min_samples=2,
+            multi_output=True,
+            y_numeric=True,
+            ensure_all_finite="allow-nan",
+        )
         self._fit(X, y, "regression").target_shape_ = y.shape[1:]
         return self
 

@@ -89,9 +89,9 @@ def _sample(args: Namespace) -> int:
         from dim_zoo.cli import results
 
         model = dz.load(args.model)
-        draws = results.draw(model, args.draws, args.seed)
+        draws = results.draw(model, args.draws, args.seed, **results.conditions(model, args))
         if picture:
-            results.save_figure(results.plot(model, draws, args.seed), picture)
+            results.save_figure(results.plot(model, draws), picture)
         if table:
             results.write_csv(draws, table)
     if not table:

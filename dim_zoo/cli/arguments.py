@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
     add("file", nargs="?", type=Path, help="CSV or .xlsx; with --model also .npy, .npz or text")
     add("-o", "--output", type=Path, help=f"folder for the results (a new {DEFAULT_FOLDER})")
     add("--overwrite", action="store_true", help="replace the results already in that folder")
-    add("--model", help="start from this pretrained model or .keras file")
+    add("--model", help="a pretrained model, a .keras file, or a new vae, gan, classifier or rnn")
     add("--series", type=_count, metavar="N", help="with no file, series to simulate (100000)")
     add("--epidemic", choices=["sir", "seir"], help="fit this model to counts of cases")
     add("--population", type=_count, metavar="N", help="the people that an epidemic can reach")
@@ -77,6 +77,8 @@ def parser() -> argparse.ArgumentParser:
     sample = commands.add_parser("sample", help="write posterior draws or samples as CSV")
     add = sample.add_argument
     add("model", help="a pretrained model or a .keras file")
+    add("--given", action="append", metavar="HEADING=VALUE", help="fix a column of a table")
+    add("--label", help="the class of the images")
     _add_outputs(sample, 1000, "how many")
     return top
 

@@ -15,10 +15,18 @@ from dim_zoo.cli.arguments import FILE_OPTIONS, READING, refuse
 from dim_zoo.data.cells import heading, without_unit
 from dim_zoo.data.files import naming, read_text
 from dim_zoo.data.labels import are_classes
+from dim_zoo.data.schema import Schema
 from dim_zoo.data.series import SeriesTable, read_series
 from dim_zoo.data.tables import read_table
 
 TRUE_RATES = {"birth": 1.0, "predation": 0.004, "death": 0.8, "conversion": 0.002}
+NEW_MODELS = {
+    "vae": "DeepImplicitVAE",
+    "gan": "ImplicitPriorGAN",
+    "classifier": "BayesianGAN",
+    "rnn": "ImplicitRNN",
+}
+"""What `--model` may name, besides a pretrained model or a file."""
 MOST_SUBJECTS = 10
 """Up to this many series of a file are plotted apart."""
 
@@ -121,9 +129,9 @@ def _saved_model_job(args: Namespace) -> Job:
     if args.file.suffix.lower() in (".npy", ".npz"):
         refuse(args, READING, "for an array")
         arrays = _read_arrays(args.file)
-        return Job(dz.load(args.model), arrays)
+        return Job(_starting_model(args.model), arrays)
     args.file.stat()  # a mistyped name is reported before TensorFlow is loaded
-    model = dz.load(args.model)
+    model = _starting_model(args.model)
     if hasattr(model, "times"):
         return _series_job(model, args)
     if isinstance(model, dz.ImplicitRNN):
@@ -134,8 +142,12 @@ def _saved_model_job(args: Namespace) -> Job:
     return _table_job(model, args)
 
 
+def _starting_model(name: str) -> Any:
+    return getattr(dz, NEW_MODELS[name])() if name in NEW_MODELS else dz.load(name)
+
+
 def _table_job(model: Any, args: Namespace) -> Job:
-    """Rows of numbers, with labels or targets if the model predicts them."""
+    """A table, with labels or targets if the model predicts them."""
     refuse(args, ["day_first"], "for a table of numbers")
     if isinstance(model, dz.HierarchicalModel):
         raise ValueError(
@@ -149,13 +161,14 @@ def _table_job(model: Any, args: Namespace) -> Job:
     if columns:
         family = type(model).__name__
         raise ValueError(f"--column {next(iter(columns))}=... has no meaning for a {family}.")
-    x, y = read_table(args.file, label, label_kind=kind, **file_options(args))
+    x, y = read_table(args.file, label, label_kind=kind, mixed=True, **file_options(args))
     print(f"Read {len(x):,} rows of {x.shape[1]} columns: {', '.join(x)[:200]}", flush=True)
     if y is None:
         return Job(model, (x,))
     # With the task "auto", a model that was fitted as a classifier stays one.
     classes = model.classes if model.built and model.task == "auto" else None
-    if classes is not None and not np.isin(y, classes).all() and not are_classes(y, x.to_numpy()):
+    strange = classes is not None and not np.isin(y, classes).all()
+    if strange and not are_classes(y, np.nan_to_num(Schema.describe(x).numbers(x))):
         raise ValueError(
             f"{args.model} is a classifier, but the column {label} of {args.file} seems to hold "
             f"{len(np.unique(y)):,} different amounts. If they are classes, give them as words. If "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +15,7 @@ import dim_zoo as dz
 from dim_zoo.cli import outputs
 from dim_zoo.cli.jobs import MOST_SUBJECTS, Job
 from dim_zoo.data.observations import with_mask
+from dim_zoo.diagnostics.generative import plot_rows
 
 
 def save(job: Job, folder: Path, n: int, ahead: int | None = None) -> str:
@@ -37,8 +39,8 @@ def save(job: Job, folder: Path, n: int, ahead: int | None = None) -> str:
     if _generates(model):
         samples = draw(model, n, seed=0)
         write_csv(samples, folder / outputs.DRAWS)
-        if samples["x"].dtype.kind != "U":
-            save_figure(plot(model, samples, seed=0), folder / outputs.SAMPLES)
+        if not _are_strings(samples):
+            save_figure(plot(model, samples), folder / outputs.SAMPLES)
     return ""
 
 
@@ -63,8 +65,31 @@ def forecast_table(job: Job, ahead: int, n: int) -> pd.DataFrame:
     return pd.concat(tables).reset_index()
 
 
-def draw(model: Any, n: int, seed: int) -> Mapping[str, Any]:
-    """A simulator model's posterior draws, or a generative model's samples under the name `x`."""
+def conditions(model: Any, args: Namespace) -> dict[str, Any]:
+    """`--given` and `--label` as arguments of `sample`, each value read as its column's kind."""
+    if args.given is None and args.label is None:
+        return {}
+    if not hasattr(model, "check_given"):
+        raise ValueError(f"--given and --label are for a VAE or a GAN, but {args.model} is none.")
+    model.require_fitted()
+
+    def known(text: str, values: Any) -> Any:
+        return next((value for value in values if str(value) == text), text)
+
+    settings = {"label": known(args.label, model.layout.get("classes") or ())}
+    names, given = model.schema.headings.tolist(), {}
+    for pair in args.given or ():
+        title, mark, text = pair.partition("=")
+        if not mark:
+            raise ValueError(f"--given takes HEADING=VALUE, such as cut=Ideal, not {pair}.")
+        name = known(title, names or range(model.units.size))
+        levels = model.schema.columns[names.index(name)].values if name in names else ()
+        given[name] = known(text, levels) if len(levels) else known(text, (True, False))
+    return settings | {"given": {k: None if v == "" else v for k, v in given.items()} or None}
+
+
+def draw(model: Any, n: int, seed: int, **settings: Any) -> Any:
+    """Posterior draws by name; a table's samples; or other samples under the name `x`."""
     if hasattr(model, "sample_posterior"):
         return model.sample_posterior(n, seed=seed)
     if not _generates(model):
@@ -72,18 +97,18 @@ def draw(model: Any, n: int, seed: int) -> Mapping[str, Any]:
             f"A {type(model).__name__} draws labels for given inputs, and nothing by itself. "
             "Call its `predict` from Python."
         )
-    return {"x": np.asarray(model.sample(n, seed=seed))}
+    samples = model.sample(n, seed=seed, **settings)
+    return samples if isinstance(samples, pd.DataFrame) else {"x": np.asarray(samples)}
 
 
-def plot(model: Any, draws: Mapping[str, Any], seed: int) -> Any:
+def plot(model: Any, draws: Any) -> Any:
     """Pairs of a posterior's draws, or a picture of a generative model's samples."""
-    first = next(iter(draws.values()))
-    if first.dtype.kind == "U":
+    if _are_strings(draws):
         raise ValueError("--plot draws numbers and images, but this model gives strings.")
     if not _generates(model):
         return dz.diagnostics.plot_pairs(draws)
-    n = min(len(first), 64 if first.ndim > 2 else 4000)
-    return dz.diagnostics.plot_samples(model, n=n, seed=seed)
+    samples = draws if isinstance(draws, pd.DataFrame) else draws["x"]
+    return plot_rows(samples[: 64 if samples.ndim > 2 else 4000])
 
 
 def save_figure(figure: Any, path: Path) -> None:
@@ -91,22 +116,29 @@ def save_figure(figure: Any, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def write_csv(draws: Mapping[str, Any], target: Path | TextIO) -> None:
-    """A row to each draw."""
-    is_text = next(iter(draws.values())).dtype.kind == "U"
-    write_table(pd.DataFrame(draws) if is_text else dz.diagnostics.draws_table(draws), target)
+def write_csv(draws: Any, target: Path | TextIO) -> None:
+    """A row to each draw. A table's numbers keep all their digits."""
+    if isinstance(draws, pd.DataFrame) or _are_strings(draws):
+        write_table(pd.DataFrame(draws), target, None)
+    else:
+        write_table(dz.diagnostics.draws_table(draws), target)
 
 
-def write_table(table: pd.DataFrame, target: Path | TextIO) -> None:
+def write_table(table: pd.DataFrame, target: Path | TextIO, digits: str | None = "%.9g") -> None:
     """As CSV. Text that a spreadsheet would run as a formula gains an apostrophe."""
 
-    def as_text(cell: str) -> str:
-        return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
+    def as_text(cell: Any) -> Any:
+        runs = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
+        return f"'{cell}" if runs else cell
 
     table = table.apply(lambda cells: cells.map(as_text) if cells.dtype.kind == "O" else cells)
     if isinstance(target, io.TextIOWrapper):  # on Windows it would be cp1252, and add line ends
         target.reconfigure(encoding="utf-8", newline="")
-    table.rename(columns=as_text).to_csv(target, index=False, float_format="%.9g")
+    table.rename(columns=as_text).to_csv(target, index=False, float_format=digits)
+
+
+def _are_strings(draws: Any) -> bool:
+    return isinstance(draws, Mapping) and next(iter(draws.values())).dtype.kind == "U"
 
 
 def _generates(model: Any) -> bool:

@@ -45,6 +45,12 @@ def as_finite(data: Any, name: str = "x", advice: str = "Drop or fill in that ro
     good = np.isfinite(array)
     if np.ma.is_masked(data):
         good &= ~data.mask
+    check_finite(array, good, data, name, advice)
+    return array
+
+
+def check_finite(array: np.ndarray, good: np.ndarray, data: Any, name: str, advice: str) -> None:
+    """Refuse the first entry of `array` that is not `good`, by its place in the user's `data`."""
     if not good.all():
         row, *column = (int(i) for i in np.unravel_index(np.argmin(good), good.shape))
         value = array[(row, *column)]
@@ -56,7 +62,6 @@ def as_finite(data: Any, name: str = "x", advice: str = "Drop or fill in that ro
             f"`{name}` must be finite, but it has {found} at row {row}, column {label} "
             f"({good.size - good.sum():,} such in all). {advice}"
         )
-    return array
 
 
 def as_weights(weights: Any, rows: int, name: str = "sample_weight") -> np.ndarray:

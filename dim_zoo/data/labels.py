@@ -1,4 +1,4 @@
-"""Labels, and the columns of text in a table, as whole-number codes."""
+"""Labels and targets: whether they are classes or amounts, and classes as whole-number codes."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ import pandas as pd
 from dim_zoo.data.checks import as_weights
 
 MAX_CLASSES = 10_000
-MAX_LEVELS = 1000
-"""The most distinct values in one column of text."""
 FEW_VALUES = 20
 """Up to this many whole numbers are taken for classes without further evidence."""
 
@@ -185,46 +183,3 @@ def encode(values: np.ndarray, known: Sequence[Any], name: str) -> np.ndarray:
             f"knows {list(known[:30])}. Drop that row, or fit a new model on data with it."
         )
     return codes
-
-
-def find_levels(x: Any) -> dict[str, list[str]]:
-    """The distinct values in each column of a DataFrame that holds text or categories."""
-    if not isinstance(x, pd.DataFrame):
-        return {}
-    levels = {}
-    for name, column in x.items():
-        if pd.api.types.infer_dtype(column) in ("string", "categorical"):
-            levels[str(name)] = values = sorted(set(column.dropna().astype(str)))
-            if len(values) > MAX_LEVELS:
-                raise ValueError(
-                    f"A column of text may have at most {MAX_LEVELS:,} distinct values, but "
-                    f"{name!r} has {len(values):,}. Drop it, or encode it as numbers."
-                )
-    return levels
-
-
-def expand(x: Any, levels: dict[str, list[str]]) -> Any:
-    """`x` with the columns in `levels` as indicators: one for two values, else one for each."""
-    if not levels:
-        return x
-    names = [str(name) for name in getattr(x, "columns", ())]
-    if missing := [name for name in levels if name not in names]:
-        raise ValueError(
-            f"This model was fitted to a DataFrame with text in the columns {list(levels)}, but "
-            f"`x` lacks {missing}. Pass a DataFrame with the same columns."
-        )
-    parts = []
-    for name, (_, column) in zip(names, x.items(), strict=True):
-        if name in levels:
-            if column.isna().any():
-                raise ValueError(
-                    f"`x` must be complete, but it has a gap at row {column.isna().argmax()}, "
-                    f"column {name!r}. Drop or fill in that row."
-                )
-            known = levels[name]
-            codes = encode(column.astype(str).to_numpy(), known, f"Column {name!r}")
-            shown = np.arange(len(known) == 2, len(known))
-            titles = [f"{name}={known[i]}" for i in shown]
-            column = pd.DataFrame(1.0 * (codes[:, None] == shown), columns=titles)
-        parts.append(column.reset_index(drop=True))
-    return pd.concat(parts, axis=1)

@@ -1,9 +1,10 @@
-"""Read a table of numbers, perhaps with labels, from a CSV file or a workbook."""
+"""Read a table, perhaps with labels, from a CSV file or a workbook."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     label_kind: str = "auto",
+    mixed: bool = False,
     **options: Any,
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Every column that has a heading, as numbers, and apart from them the column `label`.
@@ -29,6 +31,7 @@ def read_table(
     Args:
         label: a heading, or those that a column of groups may have.
         label_kind: "numbers", "text", or "auto" for numbers if every label is one.
+        mixed: allow gaps, and keep as text a column that has no numbers.
         decimal, encoding, options: the fields of `FileOptions`.
     """
     settings = FileOptions(decimal=decimal, encoding=encoding, **options)
@@ -36,24 +39,38 @@ def read_table(
     with naming(path):
         table = read_columns(Path(path), settings, _find_header)
         cells = _named_columns(table, settings)
+        order = list(cells)
         name = None if label is None else _find_label(cells, label, table.header_line)
         labels = None
+        for title in cells:
+            if title == name or not mixed:
+                _refuse_gap(title, _gaps(cells[title]), table.lines)
         if name is not None and _is_text(cells[name], label_kind):
             labels = np.array(cells.pop(name))
-        for title, column in cells.items():
-            if title != name and not any(map(is_number, column)):
-                raise ValueError(
-                    f"line {table.lines[0]} has {column[0][:80]!r} for {title}, a column with no "
-                    f'numbers. Write it as numbers, or pass --ignore "{title}".'
-                )
-        x = pd.DataFrame(read_numbers(cells, table.lines, decimal, table.separator))
+        words = [
+            title for title in cells if title != name and not any(map(is_number, cells[title]))
+        ]
+        if words and not mixed:
+            raise ValueError(
+                f"line {table.lines[0]} has {cells[words[0]][0][:80]!r} for {words[0]}, a column "
+                f'with no numbers. Write it as numbers, or pass --ignore "{words[0]}".'
+            )
+        text = {title: pd.Series(cells.pop(title)) for title in words}
+        numbers = read_numbers(cells, table.lines, decimal, table.separator) if cells else {}
+        x = pd.DataFrame(numbers, range(len(table.lines)))
         for title in cells:
-            _refuse_gap(title, x[title].isna().to_numpy(), table.lines)
+            if title == name or not mixed:
+                _refuse_gap(title, x[title].isna().to_numpy(), table.lines)
         _refuse_totals(table, x.to_numpy())
         if name is not None and labels is None:
             labels = x.pop(name).to_numpy()
             if label_kind == "auto" and (labels % 1 == 0).all() and np.abs(labels).max() < 2**53:
                 labels = labels.astype(np.int64)
+        if mixed:
+            whole = [t for t in x if ((x[t].fillna(0) % 1 == 0) & ~(x[t].abs() > 2**53)).all()]
+            text = {title: column.mask(_gaps(column)) for title, column in text.items()}
+            x = pd.DataFrame(dict(x.astype(dict.fromkeys(whole, "Int64")).items()) | text)
+            x = x[[title for title in order if title != name]]
         return x, labels
 
 
@@ -78,7 +95,7 @@ def _find_header(top: list[Row]) -> Row:
 
 
 def _named_columns(table: Columns, settings: FileOptions) -> dict[str, list[str]]:
-    """The cells under each heading, all filled. A first column of row names is left out."""
+    """The cells under each heading. A first column of row names is left out."""
     left_out = table.left_out(settings.ignore)
     if len(left_out) < len(set(map(heading, settings.ignore))):
         raise ValueError(
@@ -100,13 +117,15 @@ def _named_columns(table: Columns, settings: FileOptions) -> dict[str, list[str]
                 f"line {table.header_line} has the heading {name!r} twice. Rename one. If the "
                 "header has two rows, make it one row with a name for each column."
             )
-        # "None" may well be a label.
-        gaps = [is_missing(cell) and cell.casefold() != "none" for cell in column]
-        _refuse_gap(name, np.array(gaps), table.lines)
         cells[name] = column
     if not cells:
         raise ValueError("every column is ignored. Keep at least one.")
     return cells
+
+
+def _gaps(cells: Iterable[str]) -> np.ndarray:
+    """Which cells are missing. "None" may well be a label."""
+    return np.array([is_missing(cell) and cell.casefold() != "none" for cell in cells])
 
 
 def _is_text(labels: list[str], kind: str) -> bool:
@@ -143,6 +162,7 @@ def _refuse_totals(table: Columns, x: np.ndarray) -> None:
         for cell, count in Counter(column).items()
         if count == 1 and not cell[-1:].isdigit() and is_total(cell)
     ]
+    x = np.nan_to_num(x)
     several = (np.count_nonzero(x[:-1], 0) > 2).all()
     if several and x.size > 5 and np.allclose(x[:-1].sum(0), x[-1], rtol=1e-9, atol=0):
         rows.append(len(x) - 1)

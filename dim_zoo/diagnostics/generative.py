@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dim_zoo.data.checks import as_finite, check_count
+from dim_zoo.data.checks import as_finite, as_numbers, check_count
+from dim_zoo.data.schema import Schema
 from dim_zoo.diagnostics.plots.images import plot_images
 from dim_zoo.diagnostics.plots.pairs import plot_pairs
 from dim_zoo.diagnostics.plots.panels import OBSERVED, POSTERIOR, REFERENCE
@@ -21,9 +22,14 @@ def plot_samples(model: Any, x: Any = None, n: int | None = None, seed: int = 0)
     """A grid of `n` sampled images, or a table's margins and pairs; beside the data `x`."""
     images = _is_image(model.sample(1, seed=seed))
     drawn = model.sample((32 if images else TABLE_ROWS) if n is None else n, seed=seed)
-    if not images:
-        data = None if x is None else _table(x, x)
-        figure = plot_pairs(_table(drawn, x), reference=data)
+    return plot_rows(drawn, x)
+
+
+def plot_rows(drawn: Any, x: Any = None) -> Figure:
+    """The picture of `plot_samples`, for rows that have been drawn."""
+    if not _is_image(drawn):
+        tables = _tables(drawn) if x is None else _tables(x, drawn)
+        figure = plot_pairs(tables[-1], reference=None if x is None else tables[0])
         for legend in figure.legends:
             for text in legend.get_texts():
                 text.set_text("data" if text.get_text() == "reference" else "samples")
@@ -37,12 +43,12 @@ def plot_samples(model: Any, x: Any = None, n: int | None = None, seed: int = 0)
 
 def plot_reconstructions(model: Any, x: Any, n: int | None = None) -> Figure:
     """The first `n` images above their reconstructions, or each column against its own."""
-    rows = as_finite(x)
+    rows = x if isinstance(x, pd.DataFrame) else as_numbers(x)
     count = (8 if _is_image(rows) else TABLE_ROWS) if n is None else check_count(n, "n")
     rows, rebuilt = rows[:count], model.reconstruct(x[:count])
     if _is_image(rows):
         return plot_images(np.concatenate([rows, rebuilt]), len(rows), ["data", "rebuilt"])
-    data, rebuilt = _table(rows, x), _table(rebuilt, x)
+    data, rebuilt = _tables(rows, rebuilt)
     figure, axes = _columns(data.columns)
     for name, axis in zip(data, axes):
         axis.plot(data[name], rebuilt[name], ".", color=POSTERIOR, markersize=2)
@@ -62,11 +68,12 @@ def plot_interpolations(
         first, last = np.split(model.sample_codes(2 * n, seed=seed), 2)
         rows = model.decode(np.concatenate(np.linspace(first, last, steps, axis=1)))
     else:
-        ends = as_finite(x)[: 2 * n]
-        rows = np.concatenate(model.interpolate(ends[:-1:2], ends[1::2], steps))
+        ends = x[: 2 * n]
+        rows = model.interpolate(ends[:-1:2], ends[1::2], steps)
+        rows = rows if isinstance(rows, pd.DataFrame) else np.concatenate(rows)
     if _is_image(rows):
         return plot_images(rows, steps)
-    table = _table(rows, x)
+    table = _tables(rows if x is None else x, rows)[1]
     figure, axes = _columns(table.columns)
     for name, axis in zip(table, axes):
         paths = table[name].to_numpy().reshape(-1, steps).T
@@ -83,10 +90,20 @@ def _unit(images: np.ndarray) -> np.ndarray:
     return (images - float(images.min())) / (float(images.max()) - float(images.min()) or 1)
 
 
-def _table(rows: Any, named_like: Any) -> pd.DataFrame:
-    values = as_finite(rows).reshape(len(rows), -1)
-    names = getattr(named_like, "columns", [f"x[{i}]" for i in range(values.shape[1])])
-    return pd.DataFrame(values, columns=list(map(str, names)), dtype=float).iloc[:, :MOST_COLUMNS]
+def _tables(*parts: Any) -> list[pd.DataFrame]:
+    """Tables as numbers, named as the first that has names. A gap lies below its column's range."""
+    frames = [
+        part if isinstance(part, pd.DataFrame) else pd.DataFrame(np.reshape(part, (len(part), -1)))
+        for part in parts
+    ]
+    named = [part.columns for part in parts if isinstance(part, pd.DataFrame)]
+    names = list(map(str, named[0])) if named else [f"x[{i}]" for i in range(frames[0].shape[1])]
+    whole = pd.concat([frame.set_axis(names, axis=1).iloc[:, :MOST_COLUMNS] for frame in frames])
+    whole = whole.dropna(axis=1, how="all")
+    numbers = pd.DataFrame(Schema.describe(whole).numbers(whole), columns=whole.columns)
+    numbers = numbers.fillna(numbers.min() - (numbers.max() - numbers.min()) / 4)
+    ends = np.cumsum([len(frame) for frame in frames])
+    return [numbers[end - len(frame) : end] for frame, end in zip(frames, ends)]
 
 
 def _columns(names: Any) -> tuple[Figure, list[Any]]:

@@ -24,6 +24,7 @@ from dim_zoo.inference.keras_model import KerasModel
 from dim_zoo.inference.monitors import direct_monitors
 from dim_zoo.inference.seeds import generator
 from dim_zoo.inference.step import AlternatingModel
+from dim_zoo.inference.stopping import Stopping
 
 
 @dataclasses.dataclass
@@ -64,6 +65,10 @@ class ImplicitModel(KerasModel, AlternatingModel):
 
     steady_loss = False
     """Whether `loss` is one fixed objective, so that a vast rise in it means divergence."""
+    least_epoch_steps = 1
+    """When `epochs` is not given, an epoch passes over few rows until it has this many steps."""
+    stopping_log: str | None = None
+    """The log by which held-back rows end a fit that is not given `epochs`; see `stopping`."""
 
     def adapt(self, x: Any, y: Any) -> None:
         """Hook: work out shapes and scales from the data of a new fit, and call `assemble`.
@@ -79,6 +84,10 @@ class ImplicitModel(KerasModel, AlternatingModel):
     def default_plan(self, observations: int) -> tuple[int, int]:
         """Hook: the `(epochs, batch_size)` that suit this many rows."""
         raise NotImplementedError
+
+    def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
+        """The default epochs that make about this many steps."""
+        return max(1, round(steps / max(self.least_epoch_steps, observations / batch_size)))
 
     def check_stream(self, dataset: tf.data.Dataset) -> None:
         """Hook: refuse a data set whose batches this family could mistake for something else."""
@@ -150,7 +159,8 @@ class ImplicitModel(KerasModel, AlternatingModel):
         automatic, epochs = epochs is None, epochs or default_epochs
         replicas = self.distribute_strategy.num_replicas_in_sync
         batch_size = max(min(batch_size or default_batch_size, len(rows)), replicas)
-        steps = steps_per_epoch or -(-len(rows) // batch_size)
+        least = self.least_epoch_steps if automatic else 1
+        steps = steps_per_epoch or max(least, -(-len(rows) // batch_size))
         self.observations.assign(len(rows))
         self.prepare_steps()
         self.start_decay(epochs * steps, done=initial_epoch * steps)
@@ -164,16 +174,20 @@ class ImplicitModel(KerasModel, AlternatingModel):
         direct_monitors(callbacks)
         callbacks.on_train_begin()
         logs: dict[str, float] = {}
+        stopping = Stopping(self, rows, epochs, steps)
+        if automatic and self.stopping_log:
+            stopping.hold_back(passes=epochs * steps * batch_size / len(rows))
         for epoch in range(self.fit_state.starting_epoch(callbacks), epochs):
             callbacks.on_epoch_begin(epoch)
-            logs = self.run_epoch(rows, epoch, run)
+            logs = self.run_epoch(stopping.rows, epoch, run)
+            stopping.after_epoch(epoch + 1)
             if held_out is not None and (epoch + 1) % validation_freq == 0:
                 size = validation_batch_size or batch_size
                 scores = self.score(held_out, size, validation_steps, callbacks)
                 logs |= {f"val_{name}": value for name, value in scores.items()}
             self.fit_state.epochs_done = epoch + 1
             callbacks.on_epoch_end(epoch, logs)
-            if self.stop_training:
+            if self.stop_training or epoch + 1 == stopping.epochs:
                 break
         self.optimizer.finalize_variable_values(self._variable_groups()[1])
         callbacks.on_train_end(logs)
@@ -214,6 +228,8 @@ class ImplicitModel(KerasModel, AlternatingModel):
 
     def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
         """One epoch; returns its mean logs."""
+        if run.automatic and run.steps == self.least_epoch_steps:
+            rows = rows.repeated(-(-run.steps * run.batch_size // len(rows)))
         *_, logs = self.train_on(rows, run)
         return logs
 

@@ -47,3 +47,19 @@ def negative_elbo(
     The mean over a minibatch of M is the paper's sum scaled by N/M, divided by N.
     """
     return global_kl / observations - tf.reduce_mean(log_ratio)
+
+
+def energy_distance(drawn: tf.Tensor, data: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
+    """2 E‖x − y‖ − E‖x − x′‖ for draws x and data y `[parts, B, D]`, as a mean over the parts.
+
+    It is least when the two laws are equal (Székely and Rizzo, 2013). The norm is a root mean
+    square, and the means are over the `pairs` `[B, B]` of rows that are marked by 1.
+    """
+
+    def distances(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        squares = tf.reduce_sum(a * a, -1)[..., None] + tf.reduce_sum(b * b, -1)[:, None]
+        squares -= 2 * tf.matmul(a, b, transpose_b=True)
+        return tf.sqrt(tf.nn.relu(squares) / a.shape[-1] + 1e-5)
+
+    gaps = tf.reduce_mean(2 * distances(drawn, data) - distances(drawn, drawn), 0)
+    return tf.math.divide_no_nan(tf.reduce_sum(pairs * gaps), tf.reduce_sum(pairs))

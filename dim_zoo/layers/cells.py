@@ -1,13 +1,10 @@
-"""A partition of the data into k-means cells: the GAN's discrete latent variable.
-
-A continuous generator must leave bridges between separate modes, and closing them squeezes the
-modes or drops some. Drawing a cell first leaves it one compact piece of the data at a time.
-"""
+"""A partition of the rows that the GAN's networks are told of: by label, or into k-means cells."""
 
 from __future__ import annotations
 
 import keras
 import numpy as np
+import tensorflow as tf
 from scipy.cluster import vq
 
 ROWS_PER_CELL = 30
@@ -28,6 +25,7 @@ class Cells(keras.layers.Layer):
         self.share = fact("share", count)
         self.share.assign(np.eye(1, count)[0])
         self.centre, self.spread = fact("centre", count, size), fact("spread", count, size)
+        self.spread.assign(np.ones((count, size)))
         self.built = True
 
     def adapt(self, y: np.ndarray, rng: np.random.Generator, warm: bool) -> None:
@@ -59,9 +57,13 @@ class Cells(keras.layers.Layer):
         used = np.flatnonzero(self.share.numpy()).astype(np.int32)
         return used[vq.vq(y, self.centre.numpy()[used])[0]]
 
-    def localise(self, y: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        """Rows in the units of their cells."""
-        return (y - self.centre.numpy()[cell]) / self.spread.numpy()[cell]
+    def localise(self, y: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
+        """Rows in the units of their one-hot cells."""
+        return (y - tf.matmul(tag, self.centre)) / tf.matmul(tag, self.spread)
+
+    def place(self, y: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
+        """The inverse of `localise`."""
+        return y * tf.matmul(tag, self.spread) + tf.matmul(tag, self.centre)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`n` cells, in proportion to their shares."""

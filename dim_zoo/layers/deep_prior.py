@@ -30,6 +30,15 @@ def split_normal(parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return mean, tf.maximum(tf.minimum(log_scale, 6.0), -9.0)
 
 
+def collapse_penalty(z: tf.Tensor) -> tf.Tensor:
+    """0 if draws `[B, D]` have mean 0, variance 1 and no correlation, and otherwise more."""
+    mean, variance = tf.nn.moments(z, 0)
+    standard = (z - mean) * tf.math.rsqrt(variance + 1e-12)
+    correlation = tf.matmul(standard, standard, transpose_a=True) / tf.cast(tf.shape(z)[0], z.dtype)
+    each = tf.square(mean) + variance - 1 - tf.math.log(variance + 1e-12)
+    return (tf.reduce_sum(each) + tf.reduce_sum(tf.square(correlation)) - z.shape[1]) / 2
+
+
 class ConditionalNormal(keras.layers.Layer):
     """The mean and log scale of a Normal, from a residual network. It starts as Normal(0, I)."""
 

@@ -1,4 +1,4 @@
-"""The VAE's p(x | z). Each takes the decoder's flat output, `outputs` numbers for each column."""
+"""The VAE's p(x | z). Each takes the decoder's flat output, of `output_size` numbers."""
 
 from __future__ import annotations
 
@@ -18,10 +18,8 @@ LIKELIHOODS = ("auto", "bernoulli", "gaussian", "count")
 class PixelLikelihood:
     """Bernoulli pixels. A grey value is the chance of white, and is drawn afresh at each use."""
 
-    outputs = 1
-
     def __init__(self, units: Units) -> None:
-        self.units = units
+        self.units, self.input_size, self.output_size = units, units.size, units.size
 
     def read(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         """Flat rows as the arrays of a batch; the first is what the encoder reads."""
@@ -31,7 +29,13 @@ class PixelLikelihood:
         """What turns `log_prob` into a figure in the user's units."""
         return 0.0
 
-    def observe(self, batch: tuple[tf.Tensor, ...], seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def scale(self, flat: tf.Tensor) -> tf.Tensor:
+        """The user's flat rows as the encoder reads them outside training, with no noise."""
+        return tensor_units.to_network(self.units, flat)
+
+    def observe(
+        self, batch: tuple[tf.Tensor, ...], seed: tf.Tensor, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """The encoder's input and the decoder's target."""
         x = tf.cast(coarse_uniform(batch[0], seed) < batch[0], tf.float32)
         return x, x
@@ -58,12 +62,11 @@ class ColumnLikelihood:
     excess variance. The methods are those of `PixelLikelihood`.
     """
 
-    outputs = 2
-
     def __init__(self, units: Units) -> None:
         from tensorflow_probability import distributions  # slow to import, and pixels do without
 
         self.units, self.laws = units, distributions
+        self.input_size, self.output_size = units.size, 2 * units.size
         # Without a floor, one repeated value would earn an unbounded density.
         self.least_scale = 0.02 if units.image else 0.003
 
@@ -84,7 +87,12 @@ class ColumnLikelihood:
         real = self.units.kind.numpy() == REAL
         return self.units.log_jacobian(self.units.dequantise(x, real), real)
 
-    def observe(self, batch: tuple[tf.Tensor, ...], seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def scale(self, flat: tf.Tensor) -> tf.Tensor:
+        return tensor_units.tame(tensor_units.to_network(self.units, flat))
+
+    def observe(
+        self, batch: tuple[tf.Tensor, ...], seed: tf.Tensor, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         return batch[0], batch[1]
 
     def log_prob(self, target: tf.Tensor, output: tf.Tensor) -> tf.Tensor:

@@ -64,7 +64,7 @@ class Neighbourhoods(keras.layers.Layer):
         """φ `[B, count]`, and `[B, 1]` that is 0 among the rows and rises to 1 beyond them."""
         centres = tf.convert_to_tensor(self.centres)
         cross = tf.reduce_sum(tf.square(centres), 1) - 2 * tf.matmul(x, centres, transpose_b=True)
-        least = tf.reduce_sum(tf.square(x), 1, True) + tf.reduce_min(cross, 1, True)
+        least = tf.reduce_sum(tf.square(x), -1, True) + tf.reduce_min(cross, -1, True)
         beyond = tf.nn.relu(tf.sqrt(tf.maximum(least, 1e-12)) - self.reach) / (1 + self.reach)
         return tf.nn.softmax(-cross / (2 * self.length**2)), 1 - tf.exp(-tf.square(beyond))
 

@@ -34,15 +34,27 @@ def downsample(x: Any, shape: tuple[int, ...], width: int, activation: Any) -> A
     return layers.Dense(width, activation)(layers.Flatten()(hidden))
 
 
-def upsample(z: Any, shape: tuple[int, ...], outputs: int, width: int, activation: Any) -> Any:
+def upsample(
+    z: Any,
+    shape: tuple[int, ...],
+    outputs: int,
+    width: int,
+    activation: Any,
+    normalised: bool = False,
+) -> Any:
     """The mirror of `downsample`: flat images with `outputs` numbers for each value in them."""
     filters = _filters(shape, width)
     factor = 2 ** len(filters)
     start = (*(-(-side // factor) for side in shape[:2]), filters[-1])
-    hidden = layers.Dense(width, activation)(z)
-    hidden = layers.Reshape(start)(layers.Dense(math.prod(start), activation)(hidden))
+
+    def activate(x: Any) -> Any:
+        x = layers.BatchNormalization(momentum=0.95)(x) if normalised else x
+        return layers.Activation(activation)(x)
+
+    hidden = activate(layers.Dense(width)(z))
+    hidden = activate(layers.Reshape(start)(layers.Dense(math.prod(start))(hidden)))
     for count in reversed(filters[:-1]):
-        hidden = layers.Conv2DTranspose(count, 4, 2, "same", activation=activation)(hidden)
+        hidden = activate(layers.Conv2DTranspose(count, 4, 2, "same")(hidden))
     hidden = layers.Conv2DTranspose(outputs * math.prod(shape[2:]), 4, 2, "same")(hidden)
     spare = tuple((0, -side % factor) for side in shape[:2])
     return layers.Flatten()(layers.Cropping2D(spare)(hidden))

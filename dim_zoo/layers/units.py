@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dim_zoo.data.checks import as_finite
+from dim_zoo.data.checks import as_finite, as_numbers
 from dim_zoo.data.scaling import ColumnScaling
 
 REAL, BINARY, COUNT = 0, 1, 2
@@ -37,27 +37,24 @@ def _within(x: np.ndarray, white: float) -> bool:
     return bool(x.min() >= white * (1 - SLACK) and x.max() <= white * SLACK)
 
 
-class Units(keras.layers.Layer):
-    """Saved facts about the columns of flattened rows. Its methods work on NumPy arrays.
+class RowUnits(keras.layers.Layer):
+    """Saved facts about rows of `size` values, their shape among them."""
 
-    A network sees `(f(x) − centre) / spread`, with f as in `ColumnScaling`. Images share one
-    scale, which puts them in [0, 1]. In a table each column has its own, and is standardised.
-    """
+    size: int
+    image: bool
+    sides: keras.Variable
 
-    def __init__(self, size: int, image: bool) -> None:
-        super().__init__()
-        self.size, self.image = size, image
+    def fact(self, name: str, *shape: int, dtype: str = "float64") -> keras.Variable:
+        """A saved array that is not trained."""
+        return self.add_weight(shape, "zeros", dtype, trainable=False, name=name)
 
-        def fact(name: str, dtype: str = "float64", length: int = size) -> keras.Variable:
-            return self.add_weight(
-                shape=(length,), initializer="zeros", dtype=dtype, trainable=False, name=name
-            )
+    def add_sides(self) -> keras.Variable:
+        """The variable that holds `row_shape`."""
+        return self.fact("sides", MAX_RANK, dtype="int64")
 
-        self.knee, self.centre, self.spread = fact("knee"), fact("centre"), fact("spread")
-        self.low, self.high = fact("low"), fact("high")
-        self.kind, self.whole = fact("kind", "int64"), fact("whole", "int64")
-        self.labels, self.sides = fact("labels", "int64"), fact("sides", "int64", MAX_RANK)
-        self.built = True
+    def set_sides(self, x: np.ndarray) -> None:
+        """Remember the shape of these rows."""
+        self.sides.assign(np.pad(np.array(x.shape[1:], "int64"), (0, MAX_RANK + 1 - x.ndim)))
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -69,9 +66,48 @@ class Units(keras.layers.Layer):
         """A batch of such rows."""
         return tf.TensorSpec((None, *self.row_shape), tf.float32, "x")
 
-    def as_tensor(self, data: Any) -> tf.Tensor:
+    def constrain(self, x: Any, rounded: bool) -> tf.Tensor:
+        """Hook: flat rows in the user's units, kept within the data's support; also when traced."""
+        raise NotImplementedError
+
+    def to_user(self, x: Any, rounded: bool) -> np.ndarray:
+        """`constrain`, as an array in the shape of the data."""
+        x = self.constrain(x, rounded).numpy() + 0.0  # −0 becomes 0
+        return x.astype(np.float32 if self.image else np.float64).reshape(-1, *self.row_shape)
+
+    def check_shape(self, x: np.ndarray) -> None:
+        """Refuse rows that are not the fitted ones, flattened or with other axes of length 1."""
+        given, known = ([n for n in shape if n > 1] for shape in (x.shape[1:], self.row_shape))
+        if x[0].size != self.size or (given != known and min(len(given), len(known)) > 1):
+            raise ValueError(
+                f"This model was fitted to rows of shape {self.row_shape}, but these have shape "
+                f"{x.shape[1:]}. Bring them to that shape (one row is `x[None]`), "
+                "or fit a new model."
+            )
+
+
+class Units(RowUnits):
+    """A scale for each column of flattened rows. Its methods work on NumPy arrays.
+
+    A network sees `(f(x) − centre) / spread`, with f as in `ColumnScaling`. Images share one
+    scale, which puts them in [0, 1]. In a table each column has its own, and is standardised.
+    """
+
+    def __init__(self, size: int, image: bool) -> None:
+        super().__init__()
+        self.size, self.image = size, image
+        self.knee, self.centre, self.spread, self.low, self.high = (
+            self.fact(name, size) for name in ("knee", "centre", "spread", "low", "high")
+        )
+        self.kind, self.whole, self.labels = (
+            self.fact(name, size, dtype="int64") for name in ("kind", "whole", "labels")
+        )
+        self.sides = self.add_sides()
+        self.built = True
+
+    def as_tensor(self, data: Any, gaps: bool = False) -> tf.Tensor:
         """Check the user's rows, and return them in their own shape and units."""
-        flat = self.flatten(data)
+        flat = self.flatten(data, gaps)
         self.scaling(flat)  # refuses values that cannot be pixels
         return tf.constant(flat.reshape(np.shape(data)), tf.float64)
 
@@ -84,7 +120,7 @@ class Units(keras.layers.Layer):
         for name, value in facts.items():
             variable = getattr(self, name)
             variable.assign(np.broadcast_to(value, self.size).astype(variable.dtype))
-        self.sides.assign(np.pad(np.array(x.shape[1:], "int64"), (0, MAX_RANK + 1 - x.ndim)))
+        self.set_sides(x)
 
     def _image(self, x: np.ndarray, whole: np.ndarray) -> dict[str, Any]:
         white = white_level(x)
@@ -121,19 +157,9 @@ class Units(keras.layers.Layer):
             "whole": whole,
         }
 
-    def check_shape(self, x: np.ndarray) -> None:
-        """Refuse rows that are not the fitted ones, flattened or with other axes of length 1."""
-        given, known = ([n for n in shape if n > 1] for shape in (x.shape[1:], self.row_shape))
-        if x[0].size != self.size or (given != known and min(len(given), len(known)) > 1):
-            raise ValueError(
-                f"This model was fitted to rows of shape {self.row_shape}, but these have shape "
-                f"{x.shape[1:]}. Bring them to that shape (one row is `x[None]`), "
-                "or fit a new model."
-            )
-
-    def flatten(self, data: Any) -> np.ndarray:
-        """Check the user's rows, and return them as `[N, size]`."""
-        x = as_finite(data)
+    def flatten(self, data: Any, gaps: bool = False) -> np.ndarray:
+        """Check the user's rows, and return them as `[N, size]`. With `gaps`, NaN may be there."""
+        x = as_numbers(data) if gaps else as_finite(data)
         self.check_shape(x)
         known = self.labels.numpy()
         if hasattr(data, "columns") and known.any() and (_checksums(data.columns) != known).any():
@@ -180,16 +206,10 @@ class Units(keras.layers.Layer):
         return -bends - np.log(scaling.spread[columns]).sum()
 
     def constrain(self, x: Any, rounded: bool) -> tf.Tensor:
-        """Flat rows in the user's units, kept within the data's support; also when traced."""
         x = tf.cast(x, tf.float64)
         if rounded:
             x = tf.where(self.whole.value > 0, tf.round(x), x)
         return tf.minimum(tf.maximum(x, self.low.value), self.high.value)
-
-    def to_user(self, x: Any, rounded: bool) -> np.ndarray:
-        """`constrain`, as an array in the shape of the data."""
-        x = self.constrain(x, rounded).numpy() + 0.0  # −0 becomes 0
-        return x.astype(np.float32 if self.image else np.float64).reshape(-1, *self.row_shape)
 
 
 def _checksums(labels: Any) -> np.ndarray:

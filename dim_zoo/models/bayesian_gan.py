@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from scipy import special
 
 from dim_zoo.data import labels
-from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
+from dim_zoo.data.checks import as_finite, as_numbers, check_choice, check_count, check_size
+from dim_zoo.data.features import as_features, with_format_1_levels
 from dim_zoo.data.images import is_grid, is_image
 from dim_zoo.data.rows import Arrays, Rows, Weigher
 from dim_zoo.data.scaling import tame
+from dim_zoo.data.schema import Schema
 from dim_zoo.data.streams import read_features
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds, generator
@@ -104,17 +107,26 @@ class BayesianGAN(DiscreteModel):
 
     def adapt(self, x: Any, y: Any) -> None:
         old = self.layout
-        levels = old["levels"] if old else labels.find_levels(x)
-        named = labels.is_categorical(y)
-        x, y = labels.expand(x, levels), labels.as_labels(y)
-        rows = as_finite(x)
+        image = old["image"] if old else is_image(x if hasattr(x, "columns") else as_numbers(x))
+        schema = Schema() if old or image else Schema.describe(x)
+        schema = schema if schema.not_numbers else Schema()  # `units` knows the names of numbers
+        x = self._numbers(x, False) if old else x if image else as_features(schema, x)
+        named, y = labels.is_categorical(y), labels.as_labels(y)
+        rows = as_finite(x) if image else as_numbers(x)
         Rows((rows, y))  # refuses unequal lengths
         if old:
-            self.units.flatten(x)  # refuses other columns
-        layout = (old or self._plan_network(rows, is_image(x))) | self._plan_outcome(rows, y, named)
+            self.units.flatten(x, gaps=not image)  # refuses other columns
+        given, flat = rows, rows.reshape(len(rows), -1)
+        gaps = np.flatnonzero(np.isnan(flat).any(0))
+        if len(gaps):  # for the scales alone
+            rows = pd.DataFrame(flat).apply(lambda c: c.fillna(c.median())).fillna(0).to_numpy()
+            rows = rows.reshape(given.shape)
+        columns = {"schema": schema.get_config(), "gaps": gaps.tolist()}
+        layout = (old or self._plan_network(rows, image) | columns) | self._plan_outcome(
+            rows, y, named
+        )
         if len(rows) < 2:
             raise ValueError("A fit needs at least two rows, but `x` has one. Add more.")
-        layout["levels"] = levels
         layout["prior_scale"] = _prior_scale(rows, layout["image"])
         self.reassemble(old and _sources(old, layout), **layout)
         self.strength.reset()
@@ -125,7 +137,7 @@ class BayesianGAN(DiscreteModel):
         targets = self._targets(y[some])
         if not layout["targets"]:
             targets = np.eye(min(len(layout["classes"]), CODE_LENGTH))[targets % CODE_LENGTH]
-        self.generator.adapt(self._scaled(rows[some]), targets, rng)
+        self.generator.adapt(np.nan_to_num(self._scaled(given[some])), targets, rng)
 
     def _plan_network(self, x: np.ndarray, image: bool) -> dict[str, Any]:
         if x[0].size > MAX_FEATURES or x.ndim > MAX_RANK + 1:
@@ -173,15 +185,18 @@ class BayesianGAN(DiscreteModel):
         prior_scale: float,
         classes: list[Any] | None,
         targets: int,
-        levels: dict[str, list[str]],
-        centres: int = 0,  # format 1 has none
+        schema: dict[str, Any] | None = None,
+        gaps: Sequence[int] = (),
+        centres: int = 0,  # format 1 has none of these three, but has `levels`
+        levels: dict[str, list[str]] | None = None,
     ) -> None:
         size = math.prod(shape)
-        self.units = Units(size, image)
+        self.units, self.schema = Units(size, image), Schema.from_config(schema)
+        self.flagged = np.array(gaps, np.int32)
         self.target_units: Any = Units(targets, image=False) if targets else None
         self.ratio_head = ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
         self.generator = LabelGenerator(
-            size,
+            size + len(gaps),
             self.ratio_head.size,
             widths,
             self.posterior,
@@ -192,7 +207,7 @@ class BayesianGAN(DiscreteModel):
         )
 
     def read(self, x: Any, y: Any) -> Arrays:
-        features, y = self._features(x), labels.as_labels(y)
+        features, y = np.nan_to_num(self._features(x), copy=False), labels.as_labels(y)
         return features, self._targets(y), held_back(len(y), generator(self.seed, "held back"))
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
@@ -211,11 +226,27 @@ class BayesianGAN(DiscreteModel):
 
     def _features(self, x: Any) -> np.ndarray:
         self.require_fitted()
-        return self._scaled(labels.expand(read_features(x), self.layout["levels"]))
+        return self._scaled(self._numbers(read_features(x)))
+
+    def _numbers(self, x: Any, bare_gaps: bool = True) -> Any:
+        """The user's rows with their text as indicators, and NaN in their gaps."""
+        if self.units.image:
+            return x
+        levels = self.layout.get("levels")
+        schema, x = with_format_1_levels(x, levels) if levels else (self.schema, x)
+        return as_features(schema, x, bare_gaps and len(self.flagged) > 0)
 
     def _scaled(self, x: Any) -> np.ndarray:
-        scaled = self.units.to_network(self.units.flatten(x))
-        return scaled if self.units.image else tame(scaled)
+        scaled = self.units.to_network(self.units.flatten(x, gaps=not self.units.image))
+        return scaled if self.units.image else np.array(self._flag_gaps(tame(scaled)))
+
+    def _flag_gaps(self, scaled: Any) -> tf.Tensor:
+        """In a column that had gaps in the first fit, a gap is the mean and sets a flag."""
+        gaps = tf.math.is_nan(scaled)
+        filled = tf.where(gaps & np.isin(range(self.units.size), self.flagged), 0.0, scaled)
+        return tf.concat(
+            [filled, 2 * tf.cast(tf.gather(gaps, self.flagged, axis=1), tf.float32)], 1
+        )
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         batch_size = 64 if observations <= SMALL_TABLE else 128
@@ -311,6 +342,8 @@ class BayesianGAN(DiscreteModel):
         seeds, size, parts = self.draw_seeds(seed), self._batch_size(1), []
         for start in range(0, n * len(x), size):
             rows = x[np.arange(start, min(start + size, n * len(x))) % len(x)]
+            if np.isnan(rows).any():
+                rows = np.where(np.isnan(rows), seeds.normal(rows.shape), rows)
             outputs = self.generator.generate(rows, seeds.normal, seeds.normal)
             parts.append(self.ratio_head.draw(outputs, seeds).numpy())
         drawn = np.concatenate(parts)
@@ -323,18 +356,18 @@ class BayesianGAN(DiscreteModel):
         return self.units.spec()
 
     def as_tensor(self, x: Any) -> tf.Tensor:
-        return self.units.as_tensor(labels.expand(x, self.layout["levels"]))
+        return self.units.as_tensor(self._numbers(x), gaps=not self.units.image)
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         """`predict`, on tensors."""
         scaled = tensor_units.to_network(self.units, tensor_units.flatten(self.units, x))
-        scaled = scaled if self.units.image else tensor_units.tame(scaled)
+        scaled = scaled if self.units.image else self._flag_gaps(tensor_units.tame(scaled))
         return tf.cast(self._prediction(self._outputs(scaled, DRAWS // 2, False)), tf.float32)
 
     def endpoints(self) -> Endpoints:
-        if text := list(self.layout["levels"]):
+        if text := list(self.layout.get("levels") or self.schema.not_numbers):
             raise ValueError(
-                f"An exported model takes a tensor of numbers, but the columns {text} hold text. "
+                f"An exported model takes columns that hold numbers, but the columns {text} do not. "
                 "Fit a model to `pandas.get_dummies(x)`, and export that."
             )
         return super().endpoints()
@@ -356,6 +389,10 @@ class BayesianGAN(DiscreteModel):
         seeds = Seeds(self.seed, "predict", 0)
         weight_noise = _antithetic(seeds, pairs, axis=0)
         noise = _antithetic(seeds, 1, axis=1) if nested else weight_noise
+        if not self.units.image and (tf.is_symbolic_tensor(scaled) or np.isnan(scaled).any()):
+            # The fit never saw a gap here, so each draw takes another value from the column's range.
+            guess = _antithetic(Seeds(self.seed, "gaps", 0), pairs, axis=0)(tf.shape(scaled))
+            scaled = tf.where(tf.math.is_nan(scaled), guess, scaled)
         return self.generator.generate(scaled, weight_noise, noise)
 
     def _batch_size(self, draws: int) -> int:

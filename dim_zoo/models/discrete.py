@@ -11,13 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.data.checks import check_count
-from dim_zoo.data.rows import Rows
-from dim_zoo.inference.implicit_model import ImplicitModel, Run
+from dim_zoo.inference.implicit_model import ImplicitModel
 from dim_zoo.inference.objective import negative_elbo
 from dim_zoo.layers.bayesian import check_posterior, weight_penalty
 
-EPOCH_STEPS = 64
-"""When `epochs` is not given, an epoch passes over few rows until it has about this many steps."""
 HEAD_ROWS = 32
 """How many rows of a batch the head trains on. It has few weights, and many draws for each row."""
 WARM_UP_STEPS = 200
@@ -27,7 +24,7 @@ MAX_WIDTH = 4096
 class DiscreteModel(ImplicitModel):
     """A `generator` with a posterior over its weights, whose output is an argmax."""
 
-    head_speed = 4.0
+    head_speed, least_epoch_steps = 4.0, 64
     takes_weights = steady_loss = True
 
     def __init__(
@@ -71,17 +68,6 @@ class DiscreteModel(ImplicitModel):
     def row_count(self) -> tf.Tensor:
         """N, as a real number."""
         return tf.cast(self.observations, tf.float32)
-
-    def epochs_for(self, steps: float, observations: int, batch_size: int) -> int:
-        """The default epochs that make about this many steps."""
-        return max(1, round(steps / max(EPOCH_STEPS, observations / batch_size)))
-
-    def run_epoch(self, rows: Rows, epoch: int, run: Run) -> dict[str, float]:
-        if run.automatic and run.steps < EPOCH_STEPS and not run.steps_per_epoch:
-            run = run.with_steps(EPOCH_STEPS)
-            self.start_decay(run.epochs * run.steps, done=epoch * run.steps)
-            rows = rows.repeated(math.ceil(run.steps * run.batch_size / len(rows)))
-        return super().run_epoch(rows, epoch, run)
 
     def get_config(self) -> dict[str, Any]:
         names = ("posterior", "width", "kl_weight", "temperature")

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
-from dim_zoo.data.images import is_grid, is_image
+from dim_zoo.data.images import is_image
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.streams import read_features
+from dim_zoo.inference.conditioning import conditioned_noise
 from dim_zoo.inference.objective import ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.inference.serving import Endpoints
 from dim_zoo.inference.step import Batch
-from dim_zoo.inference.tracing import sums_as_written
-from dim_zoo.layers import networks, tensor_units
-from dim_zoo.layers.cells import Cells
-from dim_zoo.layers.deep_prior import normal_log_density, split_normal
-from dim_zoo.models.latent import MAX_UNITS, DeepLatentModel, check_range, epochs_for
+from dim_zoo.inference.tracing import sums_as_written, traced
+from dim_zoo.layers.deep_prior import collapse_penalty, normal_log_density, split_normal
+from dim_zoo.models.adversarial.format_1 import CellScheme
+from dim_zoo.models.adversarial.images import ImageScheme
+from dim_zoo.models.adversarial.scheme import Scheme
+from dim_zoo.models.adversarial.tables import TableScheme
+from dim_zoo.models.latent import DeepLatentModel, optional_size
 
-DEFAULT_CELLS = 128
-INSTANCE_NOISE = 0.35
-"""The width of uniform noise on all that the head reads, so that the two laws overlap."""
+MOST_POINTS, ROWS_PER_POINT = 256, 12
+CHOICE_TEMPERING = 0.25
+"""The tempering of the weights that the chances of the points follow, which cannot be 0."""
+PRIOR_DRAWS = 256
+"""The least draws from which the prior's moments are taken in a step."""
+LABEL_WEIGHT = 0.2
+"""The weight of a draw's cross-entropy under the head's classifier, in the generator's loss."""
 CANDIDATES = 16
 """Draws of which rejection keeps one."""
+TOLERANCE = 0.01
+"""How far, in normal scores, a draw may be from what is `given`."""
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -34,22 +45,22 @@ class ImplicitPriorGAN(DeepLatentModel):
     """A generator with no likelihood, for images and tables.
 
         model:      z ~ deep implicit prior,  x = g(z)
-        head:       r(x) = log p(x) − log q(x), with q the data
+        head:       r(x) = log p(x) − log q(x), with q the data, both read through noise
         generator:  descend Σ_i w_i r(x_i) over a batch of its draws, w = softmax(−t r) held fixed
 
     At `tempering` t = 1 this is the gradient of KL(q ‖ p), with self-normalised weights; at 0 it
-    is that of KL(p ‖ q). With an encoder q(z | x), the head reads (x, z), as in the paper.
-    The data are first cut into k-means cells. A draw starts with a cell, in proportion to its
-    share of the rows; g and r are told it, and g starts from its centre.
+    is that of KL(p ‖ q). For a table, a learned choice among 256 points shifts and scales z, which
+    lets training separate modes. Images may have labels, which g and r are told. With an encoder
+    q(z | x), the head also reads (x, z), as in the paper.
 
     Args:
-        latent_dim: the size of each latent layer; by default 64 for images, 8 to 64 for tables.
-        depth: latent layers in the prior. With 1 it is Normal(0, I).
+        latent_dim: the size of each latent layer; by default 64 for images; it grows with a table.
+        depth: latent layers in the prior. With 1 it is Normal(0, I), with no choice of points.
         encoder: True, or your own layer from scaled rows to features, to gain `encode`.
         tempering: t, from 0 to 1.
-        cells: the most cells; by default 128, or 1 with an encoder or own networks.
+        cells: cut the data into this many k-means cells first, and match each apart.
         posterior: "point" or "mean_field", for the weights of the prior.
-        architecture: "dense", "convolutional", or "auto": convolutions above 1,024 values.
+        architecture: "dense", "convolutional", or "auto": convolutions for images.
         width, hidden_layers: the size of the default networks.
         generator: your own layer from z to scaled rows (images run from 0 to 1), or to features.
         head: your own layer from scaled rows to the log ratio, or to features.
@@ -100,184 +111,226 @@ class ImplicitPriorGAN(DeepLatentModel):
         self.tempering = tempering
         self.encodes = encoder is not None and encoder is not False
         plain = self.encodes or generator is not None or head is not None
-        self.cells = (
-            (1 if plain else DEFAULT_CELLS)
-            if cells is None
-            else check_range(cells, "cells", MAX_UNITS)
-        )
-        if plain and self.cells > 1:
+        self.cells = optional_size(cells, "cells")
+        if plain and (self.cells or 1) > 1:
             raise ValueError(
                 "An encoder and your own networks work on whole rows, so `cells` must be 1, "
                 f"but it is {cells}. Leave it out."
             )
 
     def adapt(self, x: Any, y: Any) -> None:
-        rows, first = self.check_rows(x, y), not self.layout
-        if first:
-            image = is_image(x)
-            self.assemble(
-                shape=rows.shape[1:] or (1,),
-                image=image,
-                latent_dim=self.latent_dim or min(64, max(8, 2 * rows[0].size)),
-                width=self.width or (256 if image else 128),
+        old = self.layout
+        image = old["image"] if old else is_image(x)
+        rows, described = self.describe(x, y, image, self.has_fields if old else not image)
+        if described["classes"] and ((self.cells or 1) > 1 or (old and "points" not in old)):
+            raise ValueError(
+                "This GAN works within k-means cells, so it cannot take labels too. Leave out `y`, "
+                "or fit a new GAN without `cells`."
             )
-        self.units.adapt(rows, getattr(x, "columns", None))
-        scaled = self.units.to_network(rows.reshape(len(rows), -1), jitter=True)
-        warm = self.units.image and not first  # what the networks know of a cell stays of use
-        self.partition.adapt(scaled, generator(self.seed, "cells"), warm)
+        self.reassemble(
+            **(old or self._plan_networks(rows, image, described["fields"])) | described
+        )
+        self.adapt_units(rows, x)
+        self.scheme.adapt(rows.reshape(len(rows), -1), generator(self.seed, "cells"), not old)
+
+    def _plan_networks(self, x: np.ndarray, image: bool, fields: Any) -> dict[str, Any]:
+        size = x[0].size + (0 if image else len(fields["gaps"]) + 2 * len(fields["levels"]))
+        choice = not image and self.depth > 1
+        return {
+            "shape": x.shape[1:] or (1,),
+            "image": image,
+            "latent_dim": self.latent_dim or (64 if image else min(max(8, size), 1024)),
+            "width": self.width or (256 if image else 96 if size <= 32 else 192),
+            "points": int(np.clip(len(x) // ROWS_PER_POINT, 1, MOST_POINTS)) if choice else 1,
+        }
 
     def adapt_to_weights(self, rows: Rows) -> None:
-        if rows.is_weighted:
-            windows = rows.weighted_windows()
-            masses = [np.bincount(cell, weights, self.cells) for (_, cell), weights in windows]
+        count, windows = self.partition.count, rows.weighted_windows()
+        if self.labelled or (rows.is_weighted and count > 1):
+            masses = [np.bincount(arrays[-1], weights, count) for arrays, weights in windows]
             self.partition.set_shares(np.sum(masses, 0))
 
-    def build_networks(  # type: ignore[override]
-        self, shape: list[int], image: bool, latent_dim: int, width: int
-    ) -> None:
-        self.build_shared(shape, image, latent_dim, width)
-        self.head_speed = 1.0 if image else 3.0
-        self.partition = Cells(self.cells, self.units.size)
-        x, z = keras.Input((self.units.size,)), keras.Input((latent_dim,))
-        cell = keras.Input((self.partition.count,))
-        self.generator = keras.Model([z, cell], self._generate(z, cell, tuple(shape), width))
-        features = self._read_rows(self.own_head, "head", x, cell, tuple(shape), width)
-        if self.encodes:
-            joint = keras.layers.Concatenate()([features, keras.layers.Dense(width, "silu")(z)])
-            features = keras.layers.Dense(width, "leaky_relu")(joint)
-            code = self._read_rows(self.own_encoder, "encoder", x, cell, tuple(shape), width)
-            self.encoder = keras.Model([x, cell], keras.layers.Dense(2 * latent_dim)(code))
-        self.ratio_head = keras.Model([x, cell, z][: 2 + self.encodes], networks.sized(features, 1))
-
-    def _generate(self, z: Any, cell: Any, shape: tuple[int, ...], width: int) -> Any:
-        size = self.units.size
-        if self.own_generator is not None:
-            output = networks.plug_in(self.own_generator, z, z.shape[1:], "generator")
-            return networks.sized(output, size)
-        given = _with_cell(z, cell)
-        if self.convolutional(shape):
-            return networks.upsample(given, shape, 1, width, "leaky_relu")
-        if self.units.image:
-            hidden = networks.residual(given, width, self.hidden_layers + 1, "leaky_relu")
-            return keras.layers.Dense(size, kernel_initializer="zeros")(hidden)
-        hidden = networks.stack(given, width, self.hidden_layers, "silu")
-        linear = keras.layers.Dense(size, kernel_initializer="orthogonal")(z)
-        return keras.layers.Add()([linear, keras.layers.Dense(size)(hidden)])
-
-    def _read_rows(
-        self, own: Any, name: str, x: Any, cell: Any, shape: tuple[int, ...], width: int
-    ) -> Any:
-        if own is not None:
-            return networks.plug_in(own, x, shape, name)
-        if self.units.image:
-            x = keras.layers.Rescaling(2.0, -1.0)(x)
-        convolve = self.convolutional(shape)
-        if convolve:
-            x = networks.downsample(x, shape, width, "leaky_relu")
-        elif self.units.image and is_grid(shape):  # dense layers alone overlook speckle
-            x = keras.layers.Concatenate()([x, 2 * networks.roughness(x, shape)])
-        given = _with_cell(x, cell)
-        return networks.stack(given, width, 1 if convolve else self.hidden_layers, "leaky_relu")
+    def build_networks(self, points: int | None = None, **layout: Any) -> None:
+        self.build_shared(**layout)
+        shape, width = tuple(layout["shape"]), layout["width"]
+        self.points: Any = None
+        self.scheme: Scheme
+        if points is None:
+            self.scheme = CellScheme(self, shape, width)
+        elif self.has_fields:
+            self.scheme = TableScheme(self, shape, width, points)
+        else:
+            tags = len(layout["classes"]) if self.labelled else self.cells or 1
+            self.scheme = ImageScheme(self, shape, width, tags)
+        self.head_speed = self.scheme.head_speed
 
     def read(self, x: Any, y: Any) -> Arrays:
-        self.check_unlabelled(x, y)
-        scaled = self.units.to_network(self.units.flatten(x), jitter=True)
-        cell = self.partition.nearest(scaled)
-        return scaled if self.units.image else self.partition.localise(scaled, cell), cell
+        places = self.read_labels(x, y)
+        if self.labelled and places is None:
+            raise ValueError(
+                "This GAN was fitted to labelled images, so its loss needs their labels. "
+                "Pass `(images, labels)`."
+            )
+        *arrays, cell = self.scheme.read(self.units.flatten(x))
+        return *arrays, cell if places is None else places
 
     def default_plan(self, observations: int) -> tuple[int, int]:
-        steps, batch_size = (10_000, 64) if self.units.image else (3000, 256)
-        return min(epochs_for(steps, observations, batch_size), 500), batch_size
+        steps, batch_size = self.scheme.steps, self.scheme.batch_size
+        steps = min(steps, 500 * -(-observations // batch_size))
+        return self.epochs_for(steps, observations, batch_size), batch_size
 
     def default_optimizer(self) -> keras.Optimizer:
-        return FusedAdam(1e-3, beta_1=0.5, beta_2=0.99)
+        return FusedAdam(self.scheme.rate if self.layout else 1e-3, beta_1=0.5, beta_2=0.99)
 
     def run_steps(self, chunk: tuple[np.ndarray, ...]) -> dict[str, float]:
         with sums_as_written():  # adversarial training blows a rounding error up
             return super().run_steps(chunk)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
-        x, cell = batch
-        model, data = self._draw(cell, seeds, training), self._infer(x, cell, seeds, training)
+        tag = self._tag(batch[-1])
+        z = self._codes(*self._noise(tf.shape(tag)[0], seeds))[0]
+        model = [self.scheme.generate(z, tag, training), tag, z]
+        data = self._infer(batch, seeds, training)
         # One pass over both, so that a user's batch normalisation cannot tell them apart.
         both = [tf.stop_gradient(tf.concat(pair, 0)) for pair in zip(model, data, strict=False)]
-        return ratio_loss(*tf.split(self._log_ratio(both, seeds, training), 2))
-
-    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
-        x, cell = batch
-        drawn = self._draw(cell, seeds, training)
-        log_ratio = self._log_ratio(drawn, seeds)
-        weights = tf.stop_gradient(tf.nn.softmax(-self.tempering * log_ratio))
-        loss = tf.reduce_sum(weights * log_ratio) + self.prior_kl()
-        if self.encodes:
-            on_data = self._log_ratio(self._infer(x, cell, seeds, training), seeds)
-            # The head alone makes a poor inverse, so q also learns the z behind each draw.
-            *inputs, z = map(tf.stop_gradient, drawn)
-            mean, log_scale = split_normal(self.encoder(inputs, training=training))
-            log_q = normal_log_density((z - mean) * tf.exp(-log_scale), log_scale)
-            loss += tf.reduce_mean(tf.nn.softplus(-on_data) - log_q)
-            # Nothing else fixes the prior's place and scale, and it would drift away from q.
-            centre, variance = tf.nn.moments(drawn[2], 0)
-            loss += tf.reduce_sum(tf.square(centre) + tf.square(variance - 1))
+        verdict = self.scheme.judge(both, seeds, training)
+        loss = sum(ratio_loss(*tf.split(r, 2)) for r in verdict[:2] if r is not None)
+        if self.labelled:
+            loss += _cross_entropy(tag, tf.split(verdict.logits, 2)[1])
         return loss
 
-    def _tag(self, cell: tf.Tensor) -> tf.Tensor:
+    def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
+        tag = self._tag(batch[-1])
+        count = tf.shape(tag)[0]
+        z, log_chance, u = self._codes(*self._noise(tf.maximum(count, PRIOR_DRAWS), seeds))
+        z, log_chance = z[:count], log_chance[:count]
+        x = self.scheme.generate(z, tag, training)
+        verdict = self.scheme.judge([x, tag, z], seeds)
+        weights = tf.stop_gradient(tf.nn.softmax(-self.tempering * verdict.log_ratio))
+        loss = tf.reduce_sum(weights * verdict.log_ratio) + self.prior_kl()
+        # A choice has no slope, so each point's chance follows the weight of its draws.
+        surplus = tf.stop_gradient(tf.nn.softmax(-CHOICE_TEMPERING * verdict.log_ratio))
+        surplus -= tf.reduce_mean(surplus)
+        loss -= tf.reduce_sum(surplus * (log_chance - tf.stop_gradient(log_chance)))
+        if self.depth > 1:  # left to the head alone, the prior shrinks to a few directions
+            loss += collapse_penalty(u)
+        loss += self.scheme.spread_loss(x, batch[0], tag)
+        if self.labelled:
+            loss += LABEL_WEIGHT * _cross_entropy(tag, verdict.logits)
+        if self.encodes:
+            loss += self._encoder_loss(batch, x, z, seeds, training)
+        return loss
+
+    def _encoder_loss(
+        self, batch: Batch, x: tf.Tensor, z: tf.Tensor, seeds: Seeds, training: bool
+    ) -> tf.Tensor:
+        """The head alone makes a poor inverse, so q also learns the z behind each draw x."""
+        on_data = self.scheme.judge(self._infer(batch, seeds, training), seeds)
+        log_ratio = on_data.log_ratio if on_data.joint is None else on_data.joint
+        mean, log_scale = split_normal(self.scheme.infer(tf.stop_gradient(x), training))
+        log_q = normal_log_density((tf.stop_gradient(z) - mean) * tf.exp(-log_scale), log_scale)
+        return tf.reduce_mean(tf.nn.softplus(-log_ratio) - log_q)
+
+    def _tag(self, cell: Any) -> tf.Tensor:
         return tf.one_hot(cell, self.partition.count)
 
-    def _draw(self, cell: tf.Tensor, seeds: Seeds, training: bool = False) -> list[tf.Tensor]:
-        """The model's (x, cell, z)."""
-        z, tag = self.prior.sample(tf.shape(cell)[0], seeds()), self._tag(cell)
-        return [self._rows(z, tag, training), tag, z]
+    @property
+    def _noise_size(self) -> int:
+        return self.depth * self.prior.latent_dim + (self.points is not None)
 
-    def _rows(self, z: tf.Tensor, tag: tf.Tensor, training: bool = False) -> tf.Tensor:
-        output = self.generator([z, tag], training=training)
-        if not self.units.image or self.own_generator is not None:
-            return output
-        centre = tf.clip_by_value(tf.matmul(tag, self.partition.centre), 0.02, 0.98)
-        return tf.sigmoid(output + tf.math.log(centre / (1 - centre)))
+    def _noise(self, n: Any, seeds: Seeds) -> tuple[tf.Tensor, tf.Tensor]:
+        """The Normal noise of `n` draws, and the seed of the prior's weights."""
+        seed = seeds()
+        return tf.random.stateless_normal((n, self._noise_size), seed), seed
 
-    def _infer(
-        self, x: tf.Tensor, cell: tf.Tensor, seeds: Seeds, training: bool
-    ) -> list[tf.Tensor]:
-        """The data's (x, cell), and with an encoder their z."""
-        inputs = [x, self._tag(cell)]
+    def _codes(self, noise: Any, seed: Any = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """z, the log chance of its point, and what the deep prior drew before that choice."""
+        shape = (-1, self.depth, self.prior.latent_dim)
+        u = self.prior(tf.reshape(noise[:, : shape[1] * shape[2]], shape), seed=seed)
+        if self.points is None:
+            return u, tf.zeros_like(u[:, 0]), u
+        return *self.points(u, noise[:, -1]), u
+
+    def _infer(self, batch: Batch, seeds: Seeds, training: bool) -> list[tf.Tensor]:
+        """The data's (x, tag), and with an encoder their z."""
+        tag = self._tag(batch[-1])
+        x = self.scheme.real(batch[:-1], tag, seeds)
         if not self.encodes:
-            return inputs
-        mean, log_scale = split_normal(self.encoder(inputs, training=training))
-        return [*inputs, mean + tf.exp(log_scale) * seeds.normal(tf.shape(mean))]
+            return [x, tag]
+        mean, log_scale = split_normal(self.scheme.infer(x, training))
+        return [x, tag, mean + tf.exp(log_scale) * seeds.normal(tf.shape(mean))]
 
-    def _log_ratio(
-        self, inputs: list[tf.Tensor], seeds: Seeds, training: bool = False
-    ) -> tf.Tensor:
-        x, *rest = inputs[: 2 + self.encodes]
-        noisy = x + INSTANCE_NOISE * (networks.coarse_uniform(x, seeds()) - 0.5)
-        return self.ratio_head([noisy, *rest], training=training)[:, 0]
+    def sample(
+        self,
+        n: int,
+        seed: int | None = None,
+        reject: bool = False,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        label: Any = None,
+    ) -> Any:
+        """`n` new rows in the units and shape of the data; a DataFrame if the data were one.
 
-    def sample(self, n: int, seed: int | None = None, reject: bool = False) -> np.ndarray:
-        """`n` new rows in the units and shape of the data.
-
-        With `reject`, each row is one of 16 draws from a cell, chosen with a chance in proportion
-        to q(x) / p(x) as the head estimates it. The cells keep their shares.
+        Args:
+            reject: each row is one of 16 draws, chosen with a chance in proportion to q(x) / p(x)
+                as the head estimates it. Labels and cells keep their shares.
+            given: values for some of a table's columns. The others follow their conditional law.
+            label: the class of the images. By default each class has its share of the data.
         """
         n, count = self.check_sample_count(n), CANDIDATES if reject else 1
+        place = None if label is None else self.check_label(label)
+        fixed = None if given is None else self.check_given(given)
         seed, counter = self.next_draw(seed)
         rng, seeds = generator(seed, "draws", counter), Seeds(seed, "draws", counter)
 
-        def draw(cell: np.ndarray) -> np.ndarray:
-            drawn = self._draw(cell.repeat(count), seeds)
-            if reject:
-                log_ratio = self._log_ratio(drawn, seeds).numpy().reshape(-1, count)
-                chosen = np.argmax(rng.gumbel(size=log_ratio.shape) - log_ratio, 1)
-                drawn = [tf.gather(part, chosen + count * np.arange(len(cell))) for part in drawn]
-            return self.units.to_user(self._unscaled(*drawn[:2]), rounded=True)
+        if fixed is None:
+            cells = self.partition.sample(n, rng) if place is None else np.full(n, place)
+            sources = [cells]
+        else:
+            sources = [part.reshape(n, count, -1) for part in self._meet(fixed, n * count, rng)]
 
-        return self.in_batches(draw, self.partition.sample(n, rng), copies=count)
+        def draw(cell: np.ndarray, noise: np.ndarray | None = None) -> tf.Tensor:
+            if noise is None:
+                tag = self._tag(cell.repeat(count))
+                z = self._codes(*self._noise(len(tag), seeds))[0]
+            else:
+                tag, z = self._tag(cell.ravel()), self._codes(np.concatenate(noise))[0]
+            x = self.scheme.generate(z, tag)
+            if reject:
+                log_ratio = self.scheme.judge([x, tag, z], seeds).log_ratio.numpy()
+                chosen = np.argmax(
+                    rng.gumbel(size=(len(cell), count)) - log_ratio.reshape(-1, count), 1
+                )
+                x, tag = (tf.gather(a, chosen + count * np.arange(len(cell))) for a in (x, tag))
+            return self.scheme.unscale(x, tag)
+
+        return self.as_samples(self.in_batches(draw, *sources, copies=count), fixed)
+
+    def _meet(
+        self, fixed: np.ndarray, n: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The cells and the noise of `n` draws that have the fixed values."""
+        evidence, ends = self.units.evidence(fixed), np.cumsum(self.partition.share.numpy())[:-1]
+
+        def cells(noise: np.ndarray) -> np.ndarray:
+            return np.searchsorted(ends, special.ndtr(noise[:, -1]))
+
+        @traced
+        def closeness(cell: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+            tag = self._tag(cell)
+            x = self.partition.place(self.scheme.generate(self._codes(noise)[0], tag), tag)
+            return -self.coordinates.distance(x, evidence) / (2 * TOLERANCE**2)
+
+        def log_weight(noise: np.ndarray) -> np.ndarray:
+            return self.in_batches(closeness, cells(noise), noise[:, :-1])
+
+        noise = conditioned_noise(log_weight, self._noise_size + 1, n, rng)
+        return cells(noise), noise[:, :-1]
 
     def encode(self, x: Any) -> np.ndarray:
         """The mean of q(z | x) for each row, `[N, latent_dim]`."""
         self._require_encoder()
-        scaled = self.units.to_network(self.units.flatten(read_features(x)))
-        return self.in_batches(lambda rows: self._centre(tf.constant(rows))[0], scaled)
+        return self.encode_rows(self.units.flatten(read_features(x)), self.encode_flat)
 
     def _require_encoder(self) -> None:
         self.require_fitted()
@@ -287,16 +340,18 @@ class ImplicitPriorGAN(DeepLatentModel):
                 "Call `sample`, or fit an `ImplicitPriorGAN(encoder=True)`."
             )
 
-    def _centre(self, scaled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The mean of q(z | x), and the tag of the one cell that a GAN with an encoder has."""
-        tag = tf.ones((tf.shape(scaled)[0], 1))
-        if not self.units.image:
-            scaled = (scaled - self.partition.centre.value) / self.partition.spread.value
-        return split_normal(self.encoder([scaled, tag]))[0], tag
+    def encode_flat(self, flat: tf.Tensor) -> tf.Tensor:
+        x = self.scheme.scale(flat)
+        z = split_normal(self.scheme.infer(x))[0]
+        if not self.labelled:
+            return z
+        inputs = [x, tf.zeros((tf.shape(x)[0], self.partition.count)), z]
+        return tf.concat([z, self._tag(tf.argmax(self.ratio_head(inputs)["logits"], 1))], 1)
 
-    def reconstruct_scaled(self, scaled: tf.Tensor) -> tf.Tensor:
-        z, tag = self._centre(scaled)
-        return self.units.constrain(self._unscaled(self._rows(z, tag), tag), rounded=True)
+    def decode_flat(self, z: tf.Tensor) -> tf.Tensor:
+        z, tag = tf.split(z, [self.prior.latent_dim, -1], 1)
+        tag = tag if self.partition.count > 1 else tf.ones_like(z[:, :1])
+        return self.scheme.unscale(self.scheme.generate(z, tag), tag)
 
     def serving_spec(self) -> tf.TensorSpec:
         self._require_encoder()
@@ -304,46 +359,32 @@ class ImplicitPriorGAN(DeepLatentModel):
 
     def endpoints(self) -> Endpoints:
         """`sample(n, seed)`, after `serve` if there is an encoder."""
+        self.units.spec()  # refuses a table with text
         signature = [tf.TensorSpec((), tf.int32, name) for name in ("n", "seed")]
         served = super().endpoints() if self.encodes else {}
         return served | {"sample": (self._sample_tensor, signature)}
 
     def _sample_tensor(self, n: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        seeds = Seeds(self.seed, "exported draws", seed)
-        cell = tf.random.stateless_categorical(tf.math.log(self.partition.share)[None], n, seeds())
-        rows = self.units.constrain(self._unscaled(*self._draw(cell[0], seeds)[:2]), rounded=True)
+        rows = self.decode_flat(self._draw_codes(n, Seeds(self.seed, "exported draws", seed)))
         return tf.reshape(tf.cast(rows, tf.float32), (-1, *self.units.row_shape))
 
+    def _draw_codes(self, n: Any, seeds: Seeds) -> tf.Tensor:
+        cell = tf.random.stateless_categorical(tf.math.log(self.partition.share)[None], n, seeds())
+        z = self._codes(*self._noise(n, seeds))[0]
+        return tf.concat([z, self._tag(cell[0])], 1)[:, : self.code_size]
+
     def sample_codes(self, n: int, seed: int | None = None) -> np.ndarray:
-        """`n` draws of what `decode` takes: z, then a one-hot cell if there are several."""
-        z = super().sample_codes(n, seed)
-        tag = self._tag(self.partition.sample(len(z), self.draw_generator(seed).spawn(1)[0]))
-        return np.hstack([z, tag])[:, : self.code_size]
+        """`n` draws of what `decode` takes: z, then a one-hot label or cell if there are any."""
+        return self._draw_codes(self.check_sample_count(n), self.draw_seeds(seed)).numpy()
 
     @property
     def code_size(self) -> int:
-        return self.prior.latent_dim + (self.cells if self.cells > 1 else 0)
-
-    def decode(self, z: Any) -> np.ndarray:
-        """The row for each code from `encode` or `sample_codes`, in the data's units and shape."""
-
-        def rows(codes: np.ndarray) -> np.ndarray:
-            z, tag = tf.split(codes, [self.prior.latent_dim, -1], 1)
-            tag = tag if self.cells > 1 else tf.ones((len(codes), 1))
-            return self.units.to_user(self._unscaled(self._rows(z, tag), tag), rounded=True)
-
-        return self.in_batches(rows, self.check_codes(z))
-
-    def _unscaled(self, x: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
-        if not self.units.image:
-            x = x * tf.matmul(tag, self.partition.spread) + tf.matmul(tag, self.partition.centre)
-        return tensor_units.from_network(self.units, x)
+        return self.prior.latent_dim + (self.partition.count if self.partition.count > 1 else 0)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config() | {"tempering": self.tempering, "cells": self.cells}
         return config | {"encoder": config["encoder"] or self.encodes}
 
 
-def _with_cell(x: Any, cell: Any) -> Any:
-    """`x` beside its one-hot cell, which is enlarged to be heard among many other inputs."""
-    return keras.layers.Concatenate()([x, keras.layers.Rescaling(2.0)(cell)])
+def _cross_entropy(tag: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_mean(tf.reduce_sum(tag * tf.nn.log_softmax(logits), 1))

@@ -9,16 +9,22 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from dim_zoo.data.checks import as_finite, check_choice, check_count, check_size
+from dim_zoo.data import labels
+from dim_zoo.data.checks import as_finite, as_numbers, check_choice, check_count, check_size
+from dim_zoo.data.fields import find_fields
 from dim_zoo.data.images import is_grid
+from dim_zoo.data.schema import Schema, refuse_numeric_identifiers
 from dim_zoo.data.streams import fixed_batch_shape, read_features
 from dim_zoo.inference.implicit_model import ImplicitModel
 from dim_zoo.layers import tensor_units
 from dim_zoo.layers.bayesian import check_posterior
 from dim_zoo.layers.deep_prior import DeepImplicitPrior
+from dim_zoo.layers.given import given_row, impose
 from dim_zoo.layers.networks import ARCHITECTURES
+from dim_zoo.layers.table_units import TableUnits
 from dim_zoo.layers.units import MAX_RANK, Units
 
 MAX_ROW_SIZE = 2**18
@@ -31,9 +37,10 @@ BATCH_VALUES = 2**20
 
 
 class DeepLatentModel(ImplicitModel):
-    """A model of unlabelled rows: z from a `DeepImplicitPrior`, then x from a network."""
+    """A model of rows: z from a `DeepImplicitPrior`, then x from a network."""
 
-    takes_weights = True
+    takes_weights, least_epoch_steps = True, 32
+    units: Any
 
     def __init__(
         self,
@@ -59,24 +66,96 @@ class DeepLatentModel(ImplicitModel):
             setattr(self, f"own_{name}", network)
         self._network_names = " ".join(networks)
 
-    def check_rows(self, x: Any, y: Any) -> np.ndarray:
-        """The data of a new fit as an array, if this model can take them."""
-        self.check_unlabelled(x, y)
-        x = as_finite(x)
-        if x[0].size > MAX_ROW_SIZE or x.ndim > MAX_RANK + 1:
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels of the last fit, in order; None if it had none."""
+        self.require_fitted()
+        return np.array(self.layout["classes"]) if self.labelled else None
+
+    @property
+    def has_fields(self) -> bool:
+        """Whether rows are a table's fields, and not pixels or plain numbers in `Units`."""
+        return isinstance(self.units, TableUnits)
+
+    def describe(self, x: Any, y: Any, image: bool, fields: bool) -> tuple[np.ndarray, dict]:
+        """The data of a new fit as an array, and the part of the layout that describes them."""
+        self._check_size(x if isinstance(x, pd.DataFrame) else as_numbers(x), image)
+        schema = Schema() if image else Schema.describe(x)
+        rows = schema.numbers(x) if fields else as_finite(x)
+        if self.layout:
+            self.units.check_shape(rows)
+            if not fields:
+                self.units.scaling(rows)  # refuses values that cannot be pixels
+        layout: dict[str, Any] = {"schema": schema.get_config(), "fields": None, "classes": None}
+        if fields:
+            refuse_numeric_identifiers(x)
+            layout["fields"] = find_fields(schema, rows.reshape(len(rows), -1))
+        if (y := _labels_of(x, y)) is not None:
+            self._check_labels(y, image, len(rows))
+            layout["classes"] = labels.find_classes(y)
+        return rows, layout
+
+    def _check_size(self, x: Any, image: bool) -> None:
+        if math.prod(x.shape[1:]) > MAX_ROW_SIZE or x.ndim > MAX_RANK + 1:
             raise ValueError(
                 f"A row may have at most {MAX_ROW_SIZE:,} values on {MAX_RANK} axes, but these "
                 f"have shape {x.shape[1:]}. Make them smaller."
             )
-        if self.layout:
-            self.units.check_shape(x)
-            self.units.scaling(x)
-        elif self.architecture == "convolutional" and not is_grid(x.shape[1:]):
+        if not self.layout and self.architecture == "convolutional" and not is_grid(x.shape[1:]):
             raise ValueError(
                 "Convolutions need images of at least 8 by 8 with at most 4 channels, last, but "
                 f'the rows have shape {x.shape[1:]}. Reshape them, or use architecture="dense".'
             )
-        return x
+
+    def _check_labels(self, y: np.ndarray, image: bool, count: int) -> None:
+        if not image:
+            raise ValueError(
+                f"{type(self).__name__} takes labels only for images, but a table came with `y`. "
+                "Make that a column of the table, and fix it with `sample(n, given=...)`."
+            )
+        if len(y) != count or labels.are_measured(y) or 2 * len(np.unique(y)) > count:
+            raise ValueError(
+                f"`y` must give the class of each of the {count:,} images, but it has shape "
+                f"{y.shape} and {len(np.unique(y)):,} distinct values. Correct it, or leave it out."
+            )
+
+    def read_labels(self, x: Any, y: Any) -> np.ndarray | None:
+        """The place of each label among `classes`; None if there are no labels."""
+        if (y := _labels_of(x, y)) is None:
+            return None
+        if not self.labelled:
+            raise ValueError(
+                f"This {type(self).__name__} was fitted to `x` alone, but it was given `y` too. "
+                "Leave that out; from a data set of pairs, take `dataset.map(lambda x, y: x)`."
+            )
+        return labels.encode(y, self.layout["classes"], "`y`")
+
+    def reassemble(self, **layout: Any) -> None:
+        """`assemble`, keeping each earlier weight that still has its shape."""
+        old = self._weights_by_part()
+        self.assemble(**layout)
+        for name, weights in self._weights_by_part().items():
+            if name in old and len(weights) == len(old[name]):
+                for mine, theirs in zip(weights, old[name]):
+                    if mine is not theirs and mine.shape == theirs.shape:
+                        mine.assign(theirs)
+
+    def _weights_by_part(self) -> dict[str, list[keras.Variable]]:
+        found = {}
+        for name, part in vars(self).items():
+            parts = part if isinstance(part, list) else [part]
+            if isinstance(part, keras.Variable):
+                found[name] = [part]
+            elif not name.startswith("_") and all(isinstance(p, keras.Layer) for p in parts):
+                found[name] = [weight for layer in parts for weight in layer.weights]
+        return found
+
+    def adapt_units(self, rows: np.ndarray, x: Any, likelihood: str = "auto") -> None:
+        """Take the scales from the `rows` that `describe` made of `x`."""
+        if self.has_fields:
+            self.units.adapt(rows)
+        else:
+            self.units.adapt(rows, getattr(x, "columns", None), likelihood)
 
     def check_stream(self, dataset: tf.data.Dataset) -> None:
         # Without labels or an earlier fit, nothing else would show that `batch` was forgotten.
@@ -95,22 +174,26 @@ class DeepLatentModel(ImplicitModel):
                 stacklevel=4,
             )
 
-    def check_unlabelled(self, x: Any, y: Any) -> None:
-        """Refuse labels, which would have no effect. `fit(x, x)` is let through."""
-        if y is not None and not np.array_equal(x, y):
-            raise ValueError(
-                f"{type(self).__name__} learns from `x` alone, but it was given `y` too. Leave "
-                "that out; from a data set of pairs, take `dataset.map(lambda x, y: x)`."
-            )
-
-    def build_shared(self, shape: list[int], image: bool, latent_dim: int, width: int) -> None:
-        """Make `units` and `prior`."""
-        self.units = Units(math.prod(shape), image)
+    def build_shared(
+        self,
+        shape: list[int],
+        image: bool,
+        latent_dim: int,
+        width: int,
+        schema: dict[str, Any] | None = None,  # format 1 has none of these three
+        fields: dict[str, Any] | None = None,
+        classes: list[Any] | None = None,
+    ) -> None:
+        """Make `schema`, `units` and `prior`."""
+        self.schema, self.labelled = Schema.from_config(schema), classes is not None
+        size = math.prod(shape)
+        self.units = TableUnits(shape, self.schema, fields) if fields else Units(size, image)
+        self.widest = width + (4 * (size + len(self.units.fields.choice)) if fields else 0)
         self.prior = DeepImplicitPrior(latent_dim, self.depth, -(-width // 2), self.posterior)
 
-    def convolutional(self, shape: tuple[int, ...]) -> bool:
-        """Whether to convolve; "auto" does for images that are too large for dense layers."""
-        suits = self.units.image and is_grid(shape) and math.prod(shape) > DENSE_VALUES
+    def convolutional(self, shape: tuple[int, ...], least_values: int = DENSE_VALUES) -> bool:
+        """Whether to convolve; "auto" does for images of more than `least_values`."""
+        suits = self.units.image and is_grid(shape) and math.prod(shape) > least_values
         return self.architecture == "convolutional" or (self.architecture == "auto" and suits)
 
     def prior_kl(self) -> tf.Tensor:
@@ -122,6 +205,33 @@ class DeepLatentModel(ImplicitModel):
         self.require_fitted()
         check_size(check_count(n, "n") * self.units.size, "The samples")
         return int(n)
+
+    def check_label(self, label: Any) -> int:
+        """The place of `label` among `classes`."""
+        if not self.labelled:
+            raise ValueError(
+                f"This model was fitted without labels, but `label` is {label!r:.60}. Leave that "
+                "out, or call `fit(images, labels)`."
+            )
+        classes = self.layout["classes"]
+        if np.ndim(label) or (place := labels.positions([label], classes)[0]) < 0:
+            raise ValueError(f"`label` must be one of {classes[:30]}, but it is {label!r:.60}.")
+        return int(place)
+
+    def check_given(self, given: Any) -> np.ndarray:
+        """The extended row, NaN where it is free, of a dict from columns to their values."""
+        if not self.has_fields:
+            raise ValueError(
+                "`given` fixes columns of a table that a new model with the default likelihood "
+                "was fitted to, but this model is of another kind. Leave it out."
+            )
+        return given_row(self.units, given)
+
+    def as_samples(self, flat: np.ndarray, fixed: np.ndarray | None = None) -> Any:
+        """Flat rows like the data of the fit, with the values of the extended row `fixed`."""
+        if fixed is not None:
+            flat = impose(self.units, flat, fixed)
+        return self.schema.restore(self.units.to_user(flat, rounded=True))
 
     @property
     def code_size(self) -> int:
@@ -146,19 +256,44 @@ class DeepLatentModel(ImplicitModel):
 
     def in_batches(self, function: Callable, *arrays: Any, copies: int = 1) -> np.ndarray:
         """Join `function` of successive rows, when it works on `copies` of each row."""
-        widest = max(self.units.size, self.layout["width"])
+        widest = max(self.widest, self.units.size)
         size = max(1, BATCH_VALUES // (widest * copies))
         starts = range(0, len(arrays[0]), size)
         return np.concatenate([function(*(a[i : i + size] for a in arrays)) for i in starts])
 
-    def reconstruct(self, x: Any) -> np.ndarray:
+    def encode_flat(self, flat: tf.Tensor) -> tf.Tensor:
+        """Hook: the central code of each of the user's flat rows."""
+        raise NotImplementedError
+
+    def decode_flat(self, z: tf.Tensor) -> tf.Tensor:
+        """Hook: the flat row of each code, in the units of the fit."""
+        raise NotImplementedError
+
+    def encode_rows(self, flat: np.ndarray, encode: Callable, copies: int = 1) -> np.ndarray:
+        """`encode` of flat rows in batches, with pixels brought to the white of the fit."""
+        factor = self._brightness(flat)
+        return self.in_batches(
+            lambda rows: encode(rows.astype(float) / factor), flat, copies=copies
+        )
+
+    def _brightness(self, x: Any) -> float:
+        """How many times as bright as in the fit white is in `x`."""
+        if not self.units.image:
+            return 1.0
+        return self.units.scaling(np.asarray(x)).spread[0] / self.units.scaling().spread[0]
+
+    def decode(self, z: Any) -> Any:
+        """The row for each code from `encode` or `sample_codes`, in the data's units and shape.
+
+        That is an array, or a DataFrame if the table has text or dates.
+        """
+        flat = self.in_batches(self.decode_flat, self.check_codes(z))
+        return self.schema.restore(self.units.to_user(flat, rounded=False), exact=False)
+
+    def reconstruct(self, x: Any) -> Any:
         """`decode(encode(x))`, in the units and shape of `x`."""
         x = read_features(x)
         return self._decode_like(self.encode(x), x)
-
-    def reconstruct_scaled(self, scaled: tf.Tensor) -> tf.Tensor:
-        """Hook: the flat reconstructions, in the fitted units, of rows in a network's units."""
-        raise NotImplementedError
 
     def serving_spec(self) -> tf.TensorSpec:
         return self.units.spec()
@@ -172,12 +307,16 @@ class DeepLatentModel(ImplicitModel):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         """`reconstruct`, on tensors."""
         flat = tensor_units.flatten(self.units, x)
-        rows = self.reconstruct_scaled(tensor_units.to_network(self.units, flat))
-        rows *= tensor_units.spread_for(self.units, flat) / self.units.spread.value
+        rows = self.decode_flat(self.encode_flat(flat))
+        if self.units.image:
+            rows *= tensor_units.spread_for(self.units, flat) / self.units.spread.value
         return tf.ensure_shape(tf.reshape(tf.cast(rows, tf.float32), tf.shape(x)), x.shape)
 
-    def interpolate(self, start: Any, end: Any, steps: int = 8) -> np.ndarray:
-        """`[N, steps, ...]`: rows decoded along the line from each `start` row to its `end` row."""
+    def interpolate(self, start: Any, end: Any, steps: int = 8) -> Any:
+        """`[N, steps, ...]`: rows decoded along the line from each `start` row to its `end` row.
+
+        A table with text or dates comes as a DataFrame, indexed by path and step.
+        """
         start = read_features(start)
         first, last = self.encode(start), self.encode(end)
         if len(first) != len(last):
@@ -187,13 +326,17 @@ class DeepLatentModel(ImplicitModel):
             )
         self.check_sample_count(len(first) * check_count(steps, "steps", minimum=2))
         rows = self._decode_like(np.concatenate(np.linspace(first, last, steps, axis=1)), start)
+        if isinstance(rows, pd.DataFrame):
+            index = [range(len(first)), range(steps)]
+            return rows.set_axis(pd.MultiIndex.from_product(index, names=["path", "step"]))
         return rows.reshape(len(first), steps, *rows.shape[1:])
 
-    def _decode_like(self, z: np.ndarray, x: Any) -> np.ndarray:
-        x, decoded = np.asarray(x, np.float32), self.decode(z)
-        if self.units.image:
-            decoded *= self.units.scaling(x).spread[0] / self.units.scaling().spread[0]
-        return decoded.reshape(len(z), *x.shape[1:])
+    def _decode_like(self, z: np.ndarray, x: Any) -> Any:
+        decoded = self.decode(z)
+        if isinstance(decoded, pd.DataFrame):
+            return decoded.set_axis(x.index) if len(x) == len(z) else decoded
+        decoded *= self._brightness(x)
+        return decoded.reshape(len(z), *np.shape(x)[1:])
 
     def fixed_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) or self.layout[name] for name in ("latent_dim", "width")}
@@ -206,6 +349,14 @@ class DeepLatentModel(ImplicitModel):
         return config
 
 
+def _labels_of(x: Any, y: Any) -> np.ndarray | None:
+    """`y` as labels. None if it is missing or is `x` again, as in Keras's `fit(x, x)`."""
+    if y is None or y is x:
+        return None
+    same = np.shape(y) == np.shape(x) and pd.Series(np.ravel(x)).equals(pd.Series(np.ravel(y)))
+    return None if same else labels.as_labels(y)
+
+
 def check_range(value: Any, name: str, most: int) -> int:
     """`check_count`, with an upper limit."""
     if check_count(value, name) > most:
@@ -216,8 +367,3 @@ def check_range(value: Any, name: str, most: int) -> int:
 def optional_size(value: Any, name: str) -> int | None:
     """None, or a size of at most `MAX_UNITS`."""
     return None if value is None else check_range(value, name, MAX_UNITS)
-
-
-def epochs_for(steps: int, observations: int, batch_size: int) -> int:
-    """The epochs that make about this many steps."""
-    return max(1, round(steps / math.ceil(observations / batch_size)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import keras
@@ -13,23 +15,31 @@ from dim_zoo.data.checks import check_choice, check_count, check_size
 from dim_zoo.data.images import is_image
 from dim_zoo.data.rows import Arrays
 from dim_zoo.data.streams import read_features
+from dim_zoo.inference.conditioning import conditioned_noise
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch, Logs
-from dim_zoo.layers import networks, tensor_units
+from dim_zoo.inference.tracing import traced
+from dim_zoo.layers import networks
 from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
 from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
 from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
-from dim_zoo.layers.units import REAL, white_level
-from dim_zoo.models.latent import DeepLatentModel, epochs_for, optional_size
+from dim_zoo.layers.table_likelihood import TableLikelihood
+from dim_zoo.layers.units import white_level
+from dim_zoo.models.latent import DeepLatentModel, optional_size
 
 HEAD_ROWS = 32
 """Rows of each batch that the head trains on; it is small, and each row costs an encoder pass."""
 GROUP = 8
 """Draws of the encoder's noise that one importance weight mixes over."""
-WARM_UP = 0.3
-"""The share of a first fit over which the KL term rises to its full weight."""
+WARM_UP, WARM_UP_PASSES = 0.3, 40
+"""The KL term rises to its full weight over this share of a first fit, or this many passes."""
+LABEL_WEIGHT = 20.0
+"""A label counts as this many observations of it, or the pixels would drown it."""
+TABLE_DEPTH = 3
+"""Further layers in a table's decoder, which must follow thin, curved relations among columns."""
+IMPUTATION_DRAWS = 256
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -67,7 +77,7 @@ class DeepImplicitVAE(DeepLatentModel):
         ((3, 4), (5,))
     """
 
-    steady_loss = True
+    steady_loss, stopping_log = True, "loss"
 
     def __init__(
         self,
@@ -103,7 +113,10 @@ class DeepImplicitVAE(DeepLatentModel):
         self.likelihood = check_choice(likelihood, "likelihood", LIKELIHOODS)
 
     def adapt(self, x: Any, y: Any) -> None:
-        rows, first = self.check_rows(x, y), not self.layout
+        old, auto = self.layout, self.likelihood == "auto"
+        image = self.likelihood == "bernoulli" or (self.likelihood != "count" and is_image(x))
+        image = old["image"] if old else image
+        rows, described = self.describe(x, y, image, self.has_fields if old else auto and not image)
         if self.likelihood == "bernoulli" and not white_level(rows):
             raise ValueError(
                 "A Bernoulli likelihood takes values from 0 to 1 or from 0 to 255, but these run "
@@ -114,36 +127,45 @@ class DeepImplicitVAE(DeepLatentModel):
                 "A count likelihood takes whole numbers from 0 up, but the data have negative or "
                 'fractional values. Use likelihood="auto", which chooses for each column.'
             )
-        if first:
-            image = self.likelihood == "bernoulli" or (self.likelihood != "count" and is_image(x))
-            grey = image and white_level(rows) > 0 and rows.shape[3:] in ((), (1,))
-            self.assemble(
-                shape=rows.shape[1:] or (1,),
-                image=image,
-                pixels=self.likelihood == "bernoulli" or (self.likelihood == "auto" and grey),
-                latent_dim=self.latent_dim or min(16, max(2, rows[0].size)),
-                width=self.width or (256 if image else 64 if rows[0].size <= 32 else 128),
-            )
-        self.units.adapt(rows, getattr(x, "columns", None), self.likelihood)
-        if first and self.units.image:
+        self.reassemble(**(old or self._plan_networks(rows, image)) | described)
+        self.adapt_units(rows, x, self.likelihood)
+        if image and not old:
             mean = self.units.to_network(rows.reshape(len(rows), -1)[:10_000]).mean(0)
             self.input_mean.assign(mean)
             if self.layout["pixels"] and self.own_decoder is None:
                 self._start_from(special.logit(mean.clip(1e-3, 1 - 1e-3)))
 
+    def _plan_networks(self, x: np.ndarray, image: bool) -> dict[str, Any]:
+        grey = image and white_level(x) > 0 and x.shape[3:] in ((), (1,))
+        return {
+            "shape": x.shape[1:] or (1,),
+            "image": image,
+            "pixels": self.likelihood == "bernoulli" or (self.likelihood == "auto" and grey),
+            "latent_dim": self.latent_dim or min(16, max(2, x[0].size)),
+            "width": self.width or (256 if image else min(192, max(48, 16 * (x[0].size // 3)))),
+        }
+
     def _start_from(self, logits: np.ndarray) -> None:
         bias = self.decoder.trainable_variables[-1]
         bias.assign(logits.reshape(-1, *bias.shape).mean(0))
 
-    def build_networks(  # type: ignore[override]
-        self, shape: list[int], image: bool, pixels: bool, latent_dim: int, width: int
-    ) -> None:
-        self.build_shared(shape, image, latent_dim, width)
-        self.law = (PixelLikelihood if pixels else ColumnLikelihood)(self.units)
-        size, outputs, sides = self.units.size, self.law.outputs, tuple(shape)
-        convolve = self.convolutional(sides)
-        x, z = keras.Input((size,)), keras.Input((latent_dim,))
-        if self.own_encoder is not None:
+    def build_networks(self, pixels: bool, **layout: Any) -> None:  # type: ignore[override]
+        self.build_shared(**layout)
+        law = (
+            TableLikelihood if self.has_fields else PixelLikelihood if pixels else ColumnLikelihood
+        )
+        self.law: Any = law(self.units)
+        size, sides = self.units.size, tuple(layout["shape"])
+        latent_dim, width, convolve = (
+            layout["latent_dim"],
+            layout["width"],
+            self.convolutional(sides),
+        )
+        x, z = keras.Input((self.law.input_size,)), keras.Input((latent_dim,))
+        if self.own_encoder is not None and self.has_fields:
+            features = networks.plug_in(self.own_encoder, x[:, :size], sides, "encoder")
+            features += keras.layers.Dense(features.shape[-1], use_bias=False)(x[:, size:])
+        elif self.own_encoder is not None:
             features = networks.plug_in(self.own_encoder, x, sides, "encoder")
         elif convolve:
             features = networks.downsample(x, sides, width, "silu")
@@ -151,13 +173,15 @@ class DeepImplicitVAE(DeepLatentModel):
             features = networks.residual(x, width, self.hidden_layers, "silu")
         if self.own_decoder is not None:
             output = networks.plug_in(self.own_decoder, z, (latent_dim,), "decoder")
-            output = networks.sized(output, size * outputs)
+            output = networks.sized(output, self.law.output_size)
         elif convolve:
-            output = networks.upsample(z, sides, outputs, width, "silu")
+            output = networks.upsample(z, sides, self.law.output_size // size, width, "silu")
         else:
-            hidden = networks.residual(z, width, self.hidden_layers, "silu")
-            output = keras.layers.Dense(size * outputs)(hidden)
-        self.input_mean = self.add_weight(shape=(size,), initializer="zeros", trainable=False)
+            hidden = networks.residual(
+                z, width, self.hidden_layers + TABLE_DEPTH * self.has_fields, "silu"
+            )
+            output = keras.layers.Dense(self.law.output_size)(hidden)
+        self.input_mean = self.add_weight((self.law.input_size,), "zeros", trainable=False)
         self.features, self.decoder = keras.Model(x, features), keras.Model(z, output)
         self.encoder = ImplicitEncoder(features.shape[-1], latent_dim, self.implicit)
         self.upward = [
@@ -166,18 +190,29 @@ class DeepImplicitVAE(DeepLatentModel):
         ]
         self.ratio_head = NoiseRatioHead(self.encoder)
         self.ratio_head.trainable = self.implicit
+        self.labeller: Any = None
+        if self.labelled:
+            logits = keras.layers.Dense(len(layout["classes"]))(
+                keras.layers.Dense(width, "silu")(z)
+            )
+            self.labeller = keras.Model(z, logits)
 
     def read(self, x: Any, y: Any) -> Arrays:
-        self.check_unlabelled(x, y)
-        return self.law.read(self.units.flatten(x))
+        places, arrays = self.read_labels(x, y), self.law.read(self.units.flatten(x))
+        if not self.labelled:
+            return arrays
+        return *arrays, np.full(len(arrays[0]), -1, np.int32) if places is None else places
 
     def default_plan(self, observations: int) -> tuple[int, int]:
-        steps = min(max(observations // 6, 2000), 20_000)
-        # A density overfits a small table sooner than a probability does.
-        most = 200 if not self.units.image and REAL in self.units.kind.numpy() else 500
-        return min(epochs_for(steps, observations, 128), most), 128
+        least, batch_size = (5000, 256) if self.has_fields else (2000, 128)
+        steps = min(max(observations // 6, least), 20_000, 10 * observations)
+        return self.epochs_for(steps, observations, batch_size), batch_size
 
     def default_optimizer(self) -> keras.Optimizer:
+        if self.layout and self.has_fields:
+            return FusedAdam(
+                0.72 / max(48, self.layout["width"]), beta_2=0.99, global_clipnorm=20.0
+            )
         return FusedAdam(3e-3, beta_2=0.99)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
@@ -190,8 +225,8 @@ class DeepImplicitVAE(DeepLatentModel):
         return ratio_loss(*tf.unstack(self.ratio_head(both, mixture.v, code.context)))
 
     def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
-        x, target = self.law.observe(batch, seeds())
-        draws = self.importance_samples or (1 if self.units.size > 64 else 8)
+        x, target = self.law.observe(batch, seeds(), training)
+        draws = self.importance_samples or (1 if self.has_fields or self.units.size > 64 else 8)
         code = self._code(x, training).repeat(draws)
         xi, mixture = self._mix(code, seeds)
         z, log_prior = self._latents(code, mixture, seeds)
@@ -201,6 +236,10 @@ class DeepImplicitVAE(DeepLatentModel):
         kl = tf.reshape(log_q - log_prior, (-1, draws))
         output = self.decoder(z, training=training)
         fit = self.law.log_prob(target[:, None], tf.reshape(output, (-1, draws, output.shape[-1])))
+        if self.labelled:
+            tag = tf.one_hot(tf.repeat(batch[-1], draws), self.labeller.output_shape[-1])
+            own = tf.reduce_sum(tag * tf.nn.log_softmax(self.labeller(z)), -1)
+            fit += LABEL_WEIGHT * tf.reshape(own, (-1, draws))
         bound, eased = (_log_mean_exp(fit - weight * kl) for weight in (1.0, self._kl_weight()))
         # The warm-up shapes the gradient; the logged value stays the bound.
         log_ratio = eased + tf.stop_gradient(bound - eased)
@@ -208,6 +247,7 @@ class DeepImplicitVAE(DeepLatentModel):
 
     def _kl_weight(self) -> tf.Tensor:
         length = WARM_UP * tf.cast(self._decay_steps, tf.float32)
+        length = tf.minimum(length, WARM_UP_PASSES * tf.cast(self.observations, tf.float32) / 128)
         ramp = tf.minimum(0.1 + tf.math.divide_no_nan(tf.cast(self.step, tf.float32), length), 1.0)
         return tf.where((self._decay_start > 0) | (length == 0), 1.0, ramp)
 
@@ -230,52 +270,113 @@ class DeepImplicitVAE(DeepLatentModel):
             log_ratio -= normal_log_density(tf.ensure_shape(noise, mean.shape), log_scale)
         return layers[0], log_ratio + self.prior.log_prob(layers, seeds())
 
-    def sample(self, n: int, seed: int | None = None) -> np.ndarray:
-        """`n` new rows in the units and shape of the data. Grey images come as intensities."""
-        n, rng = self.check_sample_count(n), self.draw_generator(seed)
+    def sample(
+        self,
+        n: int,
+        seed: int | None = None,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        label: Any = None,
+    ) -> Any:
+        """`n` new rows in the units and shape of the data; a DataFrame if the data were one.
 
-        def draw(rows: range) -> np.ndarray:
-            z = self.prior.sample(len(rows), rng.integers(2**31, size=2))
-            return self.units.to_user(self.law.sample(self.decoder(z), rng), rounded=True)
+        Grey images come as intensities.
 
-        return self.in_batches(draw, range(n))
+        Args:
+            given: values for some of a table's columns. The others follow their conditional law.
+            label: the class of the images. By default each class has its share of the data.
+        """
+        n = self.check_sample_count(n)
+        place = None if label is None else self.check_label(label)
+        fixed = None if given is None else self.check_given(given)
+        rng, settings = self.draw_generator(seed), {}
+
+        def draw(z: Any) -> np.ndarray:
+            if isinstance(z, range):
+                z = self.prior.sample(len(z), rng.integers(2**31, size=2))
+            return self.law.sample(self.decoder(z), rng, **settings)
+
+        codes: Any = range(n)
+        if fixed is not None:
+            evidence = self.units.evidence(fixed)
+            target, settings["allowed"] = (
+                self.law.observe(evidence, None)[1],
+                evidence.allowed.numpy(),
+            )
+            codes = self._codes_given(lambda z: self.law.log_prob(target, self.decoder(z)), n, rng)
+        elif place is not None:
+            codes = self._codes_given(
+                lambda z: tf.nn.log_softmax(self.labeller(z))[:, place], n, rng
+            )
+        return self.as_samples(self.in_batches(draw, codes), fixed)
+
+    def _codes_given(
+        self, log_likelihood: Callable, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draws of z_1 from the prior times a likelihood."""
+
+        def codes(noise: tf.Tensor) -> tf.Tensor:
+            return self.prior(tf.reshape(noise, (-1, self.depth, self.code_size)))
+
+        log_weight = partial(self.in_batches, traced(lambda noise: log_likelihood(codes(noise))))
+        noise = conditioned_noise(log_weight, self.depth * self.code_size, n, rng)
+        return self.in_batches(codes, noise)
+
+    def impute(self, x: Any, draw: bool = False, seed: int | None = 0) -> Any:
+        """A copy of the table `x` with its gaps filled, from the rest of each row.
+
+        A number gets its conditional mean, at the column's precision, and any other value its
+        likeliest level. With `draw`, they are one random draw instead, for multiple imputation.
+        """
+        self.require_fitted()
+        if not self.has_fields:
+            raise ValueError(
+                "`impute` is for a table that a new model with the default likelihood was fitted "
+                "to, but this model is of another kind. Fit a `DeepImplicitVAE()` to the table."
+            )
+        flat = self.units.flatten(x := read_features(x), bare_gaps=True).copy()
+        seeds, rng = self.draw_seeds(seed), self.draw_generator(seed)
+
+        def complete(rows: np.ndarray) -> np.ndarray:
+            evidence = self.units.read(rows, gaps_count=False)
+            inputs, target = self.law.observe(evidence, None)
+            log_weights, output = self._log_weights(
+                self._code(inputs), target, IMPUTATION_DRAWS, seeds
+            )
+            weights = special.softmax(np.asarray(log_weights, float), 1)
+            guess = self.law.guess(output.numpy(), weights, evidence.allowed, rng, draw)
+            return np.where(np.isnan(rows), guess, rows)
+
+        if (gaps := np.isnan(flat).any(1)).any():
+            flat[gaps] = self.in_batches(complete, flat[gaps], copies=IMPUTATION_DRAWS // 4)
+        return self.schema.fill(x, flat)
 
     def encode(self, x: Any, num_samples: int | None = None, seed: int | None = None) -> np.ndarray:
         """z_1 at zero noise, `[N, latent_dim]`; or draws from q, `[num_samples, N, latent_dim]`."""
         self.require_fitted()
         flat = self.units.flatten(read_features(x))
-        self.law.read(flat)  # refuses values that the likelihood cannot have
-        inputs = self.units.to_network(flat)
+        if isinstance(self.law, ColumnLikelihood):
+            self.law.read(flat)  # refuses values that the likelihood cannot have
         if num_samples is None:
-            return self.in_batches(self._centre, inputs)
+            return self.encode_rows(flat, self.encode_flat)
         count = check_count(num_samples, "num_samples")
-        check_size(count * len(inputs) * self.prior.latent_dim, "The draws")
+        check_size(count * len(flat) * self.prior.latent_dim, "The draws")
         seeds = self.draw_seeds(seed)
 
         def draw(rows: np.ndarray) -> tf.Tensor:
-            code = self._code_of_scaled(rows).repeat(count)
+            code = self._code(self.law.scale(rows)).repeat(count)
             z = self.encoder.place(code, self._mix(code, seeds)[1].v)
             return tf.reshape(z, (len(rows), count, -1))
 
-        return self.in_batches(draw, inputs, copies=count).swapaxes(0, 1)
+        return self.encode_rows(flat, draw, copies=count).swapaxes(0, 1)
 
-    def _code_of_scaled(self, scaled: tf.Tensor) -> Code:
-        return self._code(scaled if self.layout["pixels"] else tensor_units.tame(scaled))
-
-    def _centre(self, scaled: tf.Tensor) -> tf.Tensor:
-        code = self._code_of_scaled(scaled)
-        xi = tf.zeros((tf.shape(scaled)[0], self.encoder.noise_dim))
+    def encode_flat(self, flat: tf.Tensor) -> tf.Tensor:
+        code = self._code(self.law.scale(flat))
+        xi = tf.zeros((tf.shape(flat)[0], self.encoder.noise_dim))
         return self.encoder.place(code, self.encoder.mix(code, xi, tf.zeros_like(code.mean)).v)
 
-    def reconstruct_scaled(self, scaled: tf.Tensor) -> tf.Tensor:
-        return self.units.constrain(self.law.mean(self.decoder(self._centre(scaled))), False)
-
-    def decode(self, z: Any) -> np.ndarray:
-        """The centre of p(x | z_1) for each row of `z`, in the units and shape of the data."""
-        return self.in_batches(
-            lambda part: self.units.to_user(self.law.mean(self.decoder(part)), rounded=False),
-            self.check_codes(z),
-        )
+    def decode_flat(self, z: tf.Tensor) -> tf.Tensor:
+        return self.units.constrain(self.law.mean(self.decoder(z)), False)
 
     def log_likelihood(self, x: Any, num_samples: int = 100, seed: int = 0) -> np.ndarray:
         """A stochastic lower bound on log p(x) for each row, in nats and in the units of `x`.
@@ -293,19 +394,22 @@ class DeepImplicitVAE(DeepLatentModel):
 
         def bound(rows: tf.Tensor, target: tf.Tensor) -> np.ndarray:
             code = self._code(rows)
-            weights = [self._log_weights(code, target, n, seeds) for n in parts if n]
+            weights = [self._log_weights(code, target, n, seeds)[0] for n in parts if n]
             return special.logsumexp(np.concatenate(weights, 1, dtype=float), 1) - np.log(count)
 
         bounds = self.in_batches(bound, inputs, targets, copies=min(count, most))
         return bounds + self.law.log_jacobian(flat)
 
-    def _log_weights(self, code: Code, target: tf.Tensor, count: int, seeds: Seeds) -> tf.Tensor:
+    def _log_weights(
+        self, code: Code, target: tf.Tensor, count: int, seeds: Seeds
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The log importance weights `[B, count]`, and the decoder's output at each draw."""
         code = code.repeat(count)
         _, mixture = self._mix(code, seeds)
         z, log_prior = self._latents(code, mixture, seeds)
         log_ratio = tf.reshape(log_prior - mixture.log_density(min(count, GROUP)), (-1, count))
         output = tf.reshape(self.decoder(z), (len(target), count, -1))
-        return self.law.log_prob(target[:, None], output) + log_ratio
+        return self.law.log_prob(target[:, None], output) + log_ratio, output
 
     def get_config(self) -> dict[str, Any]:
         names = ("implicit", "importance_samples", "likelihood")

@@ -4,26 +4,28 @@ import dim_zoo as dz
 from benchmarks.fashion_judge import Judge
 from pretrained.publish import publish
 
-SEED = 0
+SEED, EPOCHS = 0, 28
 
 
 def release(model: dz.ImplicitPriorGAN, judge: Judge) -> None:
+    scores = judge.score(model.sample(10_000, seed=0))
     publish(
         model,
         "gan_fashion_mnist",
-        description="Grey 28 by 28 pictures of clothes",
-        data="The 60,000 training images of Fashion-MNIST (Zalando Research, MIT licence).",
+        description="Grey 28 by 28 pictures of clothes, of any of ten classes",
+        data="The 60,000 training images of Fashion-MNIST (Zalando Research, MIT licence), "
+        "with their labels.",
         data_licence="MIT",
         seed=SEED,
-        scores=judge.score(model.sample(10_000, seed=0)),
-        limits="For grey 28 by 28 images, from 0 to 1 or from 0 to 255. Its dense networks draw "
-        "outlines and shading, but no fine print. It has no encoder.",
-        pins=[("sample", [4], {"seed": 0})],
+        scores=scores | {"judged_as_labelled": judge.agreement(model)},
+        limits="For grey 28 by 28 images, from 0 to 1 or from 0 to 255. It draws outlines, shading "
+        "and some texture, but no legible print. It has no encoder.",
+        pins=[("sample", [4], {"seed": 0}), ("sample", [2], {"seed": 0, "label": 9})],
     )
 
 
 if __name__ == "__main__":
     (x, y), test = dz.datasets.fashion_mnist()
     model = dz.ImplicitPriorGAN(seed=SEED)
-    model.fit(x, verbose=2)
+    model.fit(x, y, epochs=EPOCHS, verbose=2)
     release(model, Judge(x, y, *test))

@@ -1,0 +1,1 @@
+"""The GAN's networks for each kind of data. `models.gan` holds the objective that they share."""
