@@ -39,7 +39,7 @@ setup(
     ],
     extras_require={
         "dask": ["dask[distributed]"],
-        "benchmarks": ["mlxtend"],
+        "benchmarks": ["mlxtend", "plotnine", "statsmodels"],
         "test": [
             "pytest",
             "pytest-xdist",

@@ -10,7 +10,7 @@ import numpy as np
 import dim_zoo as dz
 from benchmarks.fashion import run_parts
 from benchmarks.fashion_judge import Judge
-from benchmarks.mixtures import GRID, LAYOUTS
+from benchmarks.mixtures import GRID, LAYOUTS, TURNED_GRID
 from benchmarks.plain_gan import dcgan, dense_gan
 
 ROWS, SAMPLES = 10_000, 20_000
@@ -23,26 +23,37 @@ def fitted(x: np.ndarray, **settings) -> dz.ImplicitPriorGAN:
 
 
 def grid() -> None:
-    """25 Gaussians, with five seeds."""
+    """25 Gaussians, also turned, with three seeds; then in the GAN's other forms."""
     print(f"{'true data':24}", GRID.score(GRID.sample(SAMPLES, 100)))
-    for seed in range(5):
-        model = fitted(GRID.sample(ROWS, seed), seed=seed)
-        print(f"{f'seed {seed}':24}", GRID.score(model.sample(SAMPLES)))
+    for name, mixture in (("grid", GRID), ("turned", TURNED_GRID)):
+        for seed in (1, 2, 3):
+            model = fitted(mixture.sample(ROWS, seed), seed=seed)
+            print(f"{f'{name}, seed {seed}':24}", mixture.score(model.sample(SAMPLES)))
+    keras.utils.set_random_seed(1)
+    own = {"generator": _network(64, 64, 2), "head": _network(64, 1)}
+    forms = {"encoder": {"encoder": True}, "own networks": own, "cells": {"cells": 128}}
+    for name, settings in forms.items():
+        model = fitted(TURNED_GRID.sample(ROWS, 1), seed=1, **settings)
+        print(f"{f'turned, {name}':24}", TURNED_GRID.score(model.sample(SAMPLES)))
+
+
+def _network(*sizes: int) -> keras.Sequential:
+    hidden = [keras.layers.Dense(size, "relu") for size in sizes[:-1]]
+    return keras.Sequential([*hidden, keras.layers.Dense(sizes[-1])])
 
 
 def grid_baselines() -> None:
-    """What the cells and the head each add on the grid, and a plain GAN with as many steps."""
-    x = GRID.sample(ROWS, 0)
+    """The turned grid with no training, with a Normal prior, and by a plain GAN."""
+    x = TURNED_GRID.sample(ROWS, 1)
     untrained = dz.ImplicitPriorGAN()
     untrained.adapt(x, None)
-    print(f"{'cells, no training':24}", GRID.score(untrained.sample(SAMPLES)))
-    whole = fitted(x, cells=1)
-    print(f"{'one cell':24}", GRID.score(whole.sample(SAMPLES)))
-    print(f"{'one cell, rejection':24}", GRID.score(whole.sample(SAMPLES, reject=True)))
+    print(f"{'no training':24}", TURNED_GRID.score(untrained.sample(SAMPLES)))
+    normal = fitted(x, depth=1)
+    print(f"{'Normal prior':24}", TURNED_GRID.score(normal.sample(SAMPLES)))
     keras.utils.set_random_seed(0)
     plain = dense_gan(2)
-    plain.fit_rows(x / x.std(), 256, int(whole.step.numpy()))
-    print(f"{'plain GAN':24}", GRID.score(plain.sample(SAMPLES) * x.std()))
+    plain.fit_rows(x / x.std(), 256, int(normal.step.numpy()))
+    print(f"{'plain GAN':24}", TURNED_GRID.score(plain.sample(SAMPLES) * x.std()))
 
 
 def layouts() -> None:

@@ -48,6 +48,9 @@ class Mixture:
 
 
 GRID = Mixture(np.array(list(itertools.product(range(-4, 5, 2), repeat=2)), float), 0.05)
+_TURN = np.array([[np.cos(0.5), np.sin(0.5)], [-np.sin(0.5), np.cos(0.5)]])
+TURNED_GRID = Mixture(GRID.centres @ _TURN, 0.05)
+"""Its modes cannot be found one column at a time."""
 
 _angles, _rng = np.arange(8) * np.pi / 4, np.random.default_rng(1)
 LAYOUTS = {

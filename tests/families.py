@@ -12,7 +12,7 @@ _rng = np.random.default_rng(0)
 COUNTS = _rng.poisson(20, 64).astype("float32")
 LABELS = np.where(COUNTS > 20, "many", "few")
 WORDS = ["ab" * n for n in _rng.integers(1, 4, 64)]
-SKEWED = 1000 - 20 * np.log((np.arange(56) + 0.5) / 56)  # too few rows for a GAN's two cells
+TWO_PEAKS = 1000 + 40 * (np.arange(56) % 2) + np.linspace(-2, 2, 56)
 
 
 def poisson(params, rng):
@@ -37,10 +37,10 @@ class Family:
         return model.fit(*(data or self.data), **plan | settings)
 
 
-def _is_skewed(model):
-    """Scaling alone gives the right centre and spread, but equal tails."""
-    drawn, data = (np.quantile(x, [0.05, 0.5, 0.95]) for x in (model.sample(2000, seed=0), SKEWED))
-    return np.allclose(drawn, data, rtol=0, atol=6)
+def _has_two_peaks(model):
+    """Scaling alone gives the right range, but fills the space between the peaks."""
+    drawn = model.sample(2000, seed=0)
+    return all(np.mean(np.abs(drawn - peak) < 4) > 0.4 for peak in (1000, 1040))
 
 
 def _labels_high_and_low(model):
@@ -70,8 +70,8 @@ FAMILIES = {
     "vae": Family(
         lambda **k: dz.DeepImplicitVAE(width=16, **k),
         (COUNTS,),
-        (SKEWED,),
-        _is_skewed,
+        (TWO_PEAKS,),
+        _has_two_peaks,
         {
             "sample": lambda m: m.sample(5, seed=1),
             "encode": lambda m: m.encode(COUNTS[:3]),
@@ -82,8 +82,8 @@ FAMILIES = {
     "gan": Family(
         lambda **k: dz.ImplicitPriorGAN(width=16, **k),
         (COUNTS,),
-        (SKEWED,),
-        _is_skewed,
+        (TWO_PEAKS,),
+        _has_two_peaks,
         {
             "sample": lambda m: m.sample(20, seed=1),
             "sample, with rejection": lambda m: m.sample(20, seed=1, reject=True),

@@ -166,11 +166,10 @@ def test_data_that_do_not_suit_the_checkpoint_are_named():
         (X[:3], None, "`y` is missing"),
         (X[:3], [], "one label or target for each row"),
         (X[:3], [0, 1], "same number of rows"),
-        (X[:2].assign(dose=[0, np.nan]), [0, 1], r"NaN at row 1, column 1 \('dose'\)"),
-        (X[:2].assign(site=["p", None]), [0, 1], "gap at row 1, column 'site'"),
+        (X[:2].assign(dose=[0, np.inf]), [0, 1], r"inf at row 1, column 1 \('dose'\)"),
         (X[:2].assign(site="z"), [0, 1], "'z' at row 0, which the model has not seen"),
         (X[["dose", "mass", "site", "year"]], Y, "names and the order"),
-        (X.drop(columns="site"), Y, r"lacks \['site'\]"),
+        (X.drop(columns="site"), Y, r"names and the order.*'site'"),
     ],
 )
 def test_bad_data_are_refused_and_nothing_is_lost(model, x, y, message):
@@ -255,6 +254,20 @@ def test_a_saved_model_keeps_its_task(tmp_path):
     classifier.task = "regression"
     classifier.adapt(NOISE, NOISE[:, 0])
     assert classifier.classes is None
+
+
+def test_gaps_are_learned_from_and_an_unseen_one_brings_doubt():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"a": rng.normal(size=600), "b": rng.normal(size=600), "c": list("pq") * 300})
+    x["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(300, size=600), "D")
+    x = x.assign(b=x.b.mask(rng.random(600) < 0.3), c=x.c.mask(rng.random(600) < 0.1))
+    y = np.where(x.b.isna(), "gap", np.where(x.a > 0, "up", "down"))
+    model = dz.BayesianGAN(width=16)
+    model.fit(x, y, epochs=60, verbose=0)
+    assert np.mean(model.predict_classes(x) == y) > 0.95
+    blind = model.predict(x[y != "gap"].assign(a=np.nan))
+    np.testing.assert_allclose(blind.mean(0), [0.5, 0, 0.5], atol=0.12)
+    assert blind.max() < 0.8
 
 
 words = st.text("abé字 1", min_size=1).filter(str.strip)

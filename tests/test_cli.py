@@ -84,6 +84,21 @@ def test_samples_of_one_model_are_data_for_another(capsys):
     np.testing.assert_allclose(pd.read_csv("out/draws.csv").mean(), 100 + points.mean(), atol=1)
 
 
+def test_a_table_keeps_its_headings_text_and_gaps(capsys):
+    kinds, counts = ["=A", "é b"] * 45, ["" if i % 3 else 10**10 + i % 9 for i in range(90)]
+    rows = [f"{kinds[i]};{i % 7},5;{counts[i]};2020-01-{1 + i % 28:02}" for i in range(90)]
+    Path("a.csv").write_text("\n".join(["kind;dose (mg);n;day", *rows]), encoding="utf-8")
+    assert cli.main(["fit", "a.csv", "--model", "vae", "--epochs", "1", "-o", "out"]) == 0
+    drawn = pd.read_csv("out/draws.csv")
+    assert list(drawn) == ["kind", "dose (mg)", "n", "day"] and set(drawn.kind) == {"'=A", "é b"}
+    assert set(drawn["dose (mg)"] % 1) == {0.5} and drawn.day.str.startswith("2020-01-").all()
+    assert set(drawn.n.dropna() - 10**10) == {0, 3, 6} and drawn.n.isna().any()
+    words = ["sample", "out/model.keras", "-n", "9", "--given", "dose (mg)=2.5", "--given"]
+    assert cli.main([*words, "kind=é b", "-o", "b.csv"]) == 0
+    assert pd.read_csv("b.csv").iloc[:, :2].drop_duplicates().to_numpy().tolist() == [["é b", 2.5]]
+    assert cli.main([*words, "kind=c"]) == 2 and "has not seen" in capsys.readouterr().err
+
+
 def test_a_classifier_reads_labels_and_an_rnn_lines():
     def data(*words):
         return job_for("a.csv", *words).data

@@ -8,6 +8,7 @@ import pytest
 from cases import assert_close, normal_posterior
 
 import dim_zoo as dz
+from tests.format_1 import write_neural
 from tests.format_1.write import cases, normal, outputs
 
 FOLDER = Path(__file__).with_name("format_1")
@@ -55,6 +56,22 @@ def test_an_old_classifier_of_a_table_predicts_as_it_did_and_can_be_fitted_again
     np.testing.assert_allclose(model.predict(x[:3])[:, 1], [0.4245, 0.47132, 0.68894], atol=1e-4)
     model.fit(x, x[:, 1] > 0, epochs=60, verbose=0)
     assert np.mean(model.predict_classes(x) == (x[:, 1] > 0)) > 0.9
+
+
+@pytest.mark.parametrize("name", write_neural.CASES)
+def test_an_old_neural_model_gives_its_results_and_can_be_fitted_again(name, tmp_path):
+    family, settings, data, results = write_neural.CASES[name]
+    model, new = dz.load(path := FOLDER / f"neural_{name}.keras"), family(width=8, **settings)
+    model.save(tmp_path / "again.keras")
+    new.load_weights(path)
+    with np.load(FOLDER / "neural.npz") as expected:
+        for opened in (model, new, dz.load(tmp_path / "again.keras")):
+            for key, value in results(opened, data[0]).items():
+                np.testing.assert_allclose(value, expected[f"{name} {key}"], 1e-3, 1e-4)
+    before = model.trainable_variables[-1].numpy()
+    model.compile(run_eagerly=True)
+    model.fit(*data, epochs=1, verbose=0)
+    assert 0 < np.abs(model.trainable_variables[-1].numpy() - before).max() < 0.1
 
 
 def test_an_old_model_that_was_never_fitted_opens():

@@ -6,7 +6,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 import dim_zoo as dz
-from benchmarks.mixtures import GRID, LAYOUTS
+from benchmarks.fashion_judge import NEAR, nearest, speckle
+from benchmarks.mixtures import GRID, LAYOUTS, TURNED_GRID
 from dim_zoo.diagnostics import generative
 from dim_zoo.inference.seeds import Seeds
 from tests.test_vae import DIGITS
@@ -64,6 +65,24 @@ def test_one_seed_gives_one_model_whatever_was_built_before():
     assert all(map(np.array_equal, *weights))
 
 
+@pytest.mark.parametrize(
+    "form",
+    ["default", *(pytest.param(form, marks=pytest.mark.scale) for form in ("encoder", "own"))],
+)
+def test_training_resolves_a_turned_grid(form):
+    def network(*sizes):
+        hidden = [keras.layers.Dense(size, "relu") for size in sizes[:-1]]
+        return keras.Sequential([*hidden, keras.layers.Dense(sizes[-1])])
+
+    own = {"generator": network(64, 64, 2), "head": network(64, 1)} if form == "own" else {}
+    model, x = dz.ImplicitPriorGAN(encoder=form == "encoder", **own), TURNED_GRID.sample(10_000, 0)
+    model.adapt(x, None)
+    assert TURNED_GRID.score(model.sample(10_000))["near"] < 0.1
+    model.fit(x, verbose=0)
+    score = TURNED_GRID.score(model.sample(10_000))
+    assert score["modes"] == 25 and score["near"] > 0.95
+
+
 def test_the_gaussians_checkpoint_covers_its_grid_and_learns_the_modes_of_a_ring():
     model, ring = dz.load("gan_gaussians"), LAYOUTS["ring of 8, radius 0.001"]
     before = GRID.score(model.sample(10_000))
@@ -104,13 +123,38 @@ def test_the_fashion_checkpoint_adapts_to_digits():
         return cdist(drawn.reshape(200, -1), DIGITS.reshape(300, -1)).min(1).mean()
 
     before = distance()
-    model.adapt(DIGITS, None)  # the centres of the new cells alone give the mean image
     untrained = gap_to_nearest_digit()
     model.fit(DIGITS, epochs=20, verbose=0)
     assert distance() < before / 3 and gap_to_nearest_digit() < 0.85 * untrained
     drawn = model.sample(100)
     assert drawn.shape == (100, 28, 28) and drawn.min() >= 0 and 200 < drawn.max() <= 255
     assert generative.plot_interpolations(model).axes[0].images
+
+
+def test_the_fashion_checkpoint_draws_varied_images_of_each_class():
+    model = dz.load("gan_fashion_mnist")
+    drawn = model.sample(3000, seed=0)
+    assert np.mean(nearest(drawn) < NEAR) < 0.01 and speckle(drawn) < 0.006
+    variances = np.linalg.eigvalsh(np.cov(model.sample_codes(2000)[:, :64].T))
+    assert variances.max() < 0.05 * variances.sum()
+    trousers, shoes = (model.sample(50, label=k).mean(0) for k in (1, 7))
+    assert trousers[2:6].mean() > 40 > 4 > shoes[2:6].mean()
+    with pytest.raises(ValueError, match=r"one of \[0, 1, .*but it is 'hat'"):
+        model.sample(1, label="hat")
+
+
+@pytest.mark.parametrize("family", [dz.ImplicitPriorGAN, dz.DeepImplicitVAE])
+def test_colour_images_follow_their_labels(family, tmp_path):
+    rng, names = np.random.default_rng(0), np.array(["red", "green", "blue"])
+    colour = rng.choice(3, 240, p=[0.6, 0.2, 0.2])
+    x = rng.integers(0, 40, (240, 9, 11, 3)) + 200 * np.eye(3, dtype=int)[colour, None, None]
+    model = family()
+    model.fit(x, names[colour], epochs=1, steps_per_epoch=300, batch_size=32, verbose=0)
+    model.save(tmp_path / "m.keras")
+    model = dz.load(tmp_path / "m.keras")
+    for place, name in enumerate(names):
+        assert np.mean(model.sample(100, label=name).mean((1, 2)).argmax(1) == place) > 0.9
+    assert np.mean(model.sample(500).mean((1, 2)).argmax(1) == 0) == pytest.approx(0.6, abs=0.15)
 
 
 def test_convolutions_and_own_networks_take_a_step_and_are_saved(tmp_path):

@@ -131,7 +131,7 @@ def test_a_checkpoint_of_format_1_gives_its_weights_to_a_new_model():
 
 
 def test_the_summary_gives_real_names_and_shapes(capsys):
-    adapted(dz.DeepImplicitVAE(3, width=8), TABLE).summary()
+    adapted(dz.DeepImplicitVAE(3, width=8, likelihood="gaussian"), TABLE).summary()
     rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
     assert "(None, 3)" in rows["prior"] and "(None, 3)" in rows["encoder"]
     assert "(None, 10)" in rows["decoder"] and "(None, 8)" in rows["features"]

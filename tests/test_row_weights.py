@@ -51,10 +51,16 @@ def test_a_vae_learns_the_weighted_law():
 
 
 def test_a_gan_draws_its_cells_by_their_weight():
-    model = dz.ImplicitPriorGAN(width=8, depth=1)
+    model = dz.ImplicitPriorGAN(width=8, depth=1, cells=128)
     model.compile(run_eagerly=True)
     model.fit(PEAKS, sample_weight=WEIGHTS, epochs=1, steps_per_epoch=1, verbose=0)
     assert share_above(model) == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_gan_learns_the_weighted_law():
+    model = dz.ImplicitPriorGAN(width=16)
+    model.fit(PEAKS, sample_weight=WEIGHTS, epochs=1, steps_per_epoch=600, verbose=0)
+    assert share_above(model) == pytest.approx(0.8, abs=0.07)
 
 
 def test_an_rnn_learns_the_weighted_law():

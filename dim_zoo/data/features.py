@@ -11,7 +11,7 @@ from dim_zoo.data.schema import Schema
 
 
 def as_features(schema: Schema, data: Any, bare_gaps: bool = False) -> Any:
-    """`data` as numbers with NaN in the gaps. Two levels get one indicator, and more get one each."""
+    """`data` as numbers, with NaN in gaps. Two levels get one indicator, and more one each."""
     x = schema.numbers(data, bare_gaps)
     if not isinstance(data, pd.DataFrame):
         return x

@@ -1,7 +1,7 @@
 """The variables that a table's columns stand for, each either a number or a choice among levels.
 
 A choice is a column of text, a group of 0/1 columns of which at most one is set, or whether a
-column has a gap. For the last, a table is extended by one column of flags for each column with gaps.
+column has a gap. For the last, a table is extended by flags for each column with gaps.
 """
 
 from __future__ import annotations

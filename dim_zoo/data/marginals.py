@@ -44,7 +44,7 @@ class Marginal:
         distinct, counts = np.unique(x, return_counts=True)
         most_masses = 3 * knots // 8
         few = len(distinct) <= min(FEW_VALUES, len(x) / ROWS_PER_VALUE)
-        closed = len(distinct) == 1 or (len(distinct) <= most_masses and (few or counts.min() > 1))
+        closed = len(distinct) <= most_masses and bool(few or counts.min() > 1 or len(counts) == 1)
         decimal = _decimal(distinct)
         if decimal:
             distinct = np.round(distinct * decimal) / decimal  # float32 data get their decimals
@@ -98,7 +98,7 @@ def _step(distinct: np.ndarray, decimal: float, closed: bool) -> float:
 
 
 def _smooth_law(distinct: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """`count` places over the range of the values, and there a distribution function from 0 to 1."""
+    """`count` places over the range of the values, and there a distribution function."""
     if len(distinct) == 1:
         return distinct, np.array([0.5])
     scaling = ColumnScaling.fit(distinct[:, None])

@@ -113,7 +113,8 @@ class Column:
             column = pd.Series(pd.Categorical.from_codes(codes, self.values, self.ordered))
             return column if self.dtype == "category" else column.astype(self.values.dtype)
         if self.unit is None:
-            return pd.Series(numbers).astype(self.dtype)
+            whole = pd.api.types.pandas_dtype(self.dtype).kind in "biu"
+            return pd.Series(numbers.round() if whole else numbers).astype(self.dtype)
         times = pd.Series(np.where(gaps, 0, numbers.round()).astype(np.int64).astype(self.unit))
         times = times.mask(gaps)
         if self.pattern:

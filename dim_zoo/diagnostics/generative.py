@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -100,6 +101,9 @@ def _tables(*parts: Any) -> list[pd.DataFrame]:
     names = list(map(str, named[0])) if named else [f"x[{i}]" for i in range(frames[0].shape[1])]
     whole = pd.concat([frame.set_axis(names, axis=1).iloc[:, :MOST_COLUMNS] for frame in frames])
     whole = whole.dropna(axis=1, how="all")
+    for name in whole.columns[whole.dtypes == np.dtype(object)]:  # truth values beside chances
+        with contextlib.suppress(TypeError, ValueError):
+            whole[name] = whole[name].astype(float)
     numbers = pd.DataFrame(Schema.describe(whole).numbers(whole), columns=whole.columns)
     numbers = numbers.fillna(numbers.min() - (numbers.max() - numbers.min()) / 4)
     ends = np.cumsum([len(frame) for frame in frames])

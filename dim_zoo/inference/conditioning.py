@@ -53,7 +53,7 @@ def _effective_size(logs: np.ndarray) -> float:
 
 
 def _crank_nicolson(noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A move that leaves Normal(0, I) as it is: of a random length, in a random share of the axes."""
+    """A move that leaves Normal(0, I) as it is: of random length, along random axes."""
     lengths = np.exp(rng.uniform(np.log(0.03), 0.5, (len(noise), 1))).clip(max=1)
     lengths = lengths * (rng.random(noise.shape) < rng.uniform(0.1, 1, (len(noise), 1)))
     moved = np.sqrt(1 - lengths**2) * noise + lengths * rng.standard_normal(noise.shape)

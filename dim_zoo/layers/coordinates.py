@@ -79,7 +79,7 @@ class Coordinates(keras.layers.Layer):
             self.colouring.assign(axes * spreads @ axes.T)
 
     def boxes(self, evidence: Evidence) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each row's box in the unit cube, as its start and width. An unknown field has all of it."""
+        """Each row's box in the unit cube, as start and width. An unknown field spans it."""
         units, known = self._units(), evidence.width > 0
         start = tf.where(known, _normal_cdf(evidence.start), 0.0)
         end = tf.where(known, _normal_cdf(evidence.start + evidence.width), 1.0)

@@ -85,7 +85,9 @@ class ColumnLikelihood:
 
     def log_jacobian(self, x: np.ndarray) -> np.ndarray | float:
         real = self.units.kind.numpy() == REAL
-        return self.units.log_jacobian(self.units.dequantise(x, real), real)
+        return self.units.log_jacobian(
+            x if self.units.image else self.units.dequantise(x, real), real
+        )
 
     def scale(self, flat: tf.Tensor) -> tf.Tensor:
         return tensor_units.tame(tensor_units.to_network(self.units, flat))

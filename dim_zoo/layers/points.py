@@ -25,13 +25,24 @@ class Points(keras.layers.Layer):
         scatter = keras.initializers.RandomNormal(stddev=(1 - self.first_scale**2) ** 0.5)
         self.shifts = self.add_weight((count, latent_dim), scatter, name="shifts")
         self.log_scale = self.add_weight((count, latent_dim), "zeros", name="log_scale")
+        self.shared = self.add_weight((), "zeros", name="log_scale")  # all rows speak of this one
         self.logits = self.add_weight((count,), "zeros", name="logits")
         self.built = True
+
+    def start_at(self, places: np.ndarray) -> None:
+        """Put the first axes of the points at these places, with equal chances and scales."""
+        shifts = self.shifts.numpy()
+        shifts[:, : places.shape[1]] = places
+        self.shifts.assign(shifts)
+        for weight in (self.log_scale, self.shared, self.logits):
+            weight.assign(np.zeros(weight.shape))
 
     def call(self, u: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """z, and the log chance of the point that each row's standard Normal `noise` has chosen."""
         log_chances = tf.nn.log_softmax(CHANCE_GAIN * self.logits)
         ends = tf.cumsum(tf.exp(tf.stop_gradient(log_chances)))[:-1]
         chosen = tf.searchsorted(ends, tf.math.erfc(-noise / 2**0.5) / 2)
-        scale = self.first_scale * tf.exp(SCALE_GAIN * tf.gather(self.log_scale, chosen))
+        scale = self.first_scale * tf.exp(
+            SCALE_GAIN * (self.shared + tf.gather(self.log_scale, chosen))
+        )
         return tf.gather(self.shifts, chosen) + scale * u, tf.gather(log_chances, chosen)

@@ -13,7 +13,7 @@ from dim_zoo.layers.table_units import Evidence, TableUnits
 
 PARTS = 3
 HIDDEN_ROWS = 0.25
-"""In training, this share of the rows has fields hidden, so that the encoder learns to do without."""
+"""In training, this share of the rows has fields hidden, to teach the encoder about gaps."""
 LOG_SCALES = (-6.0, 2.0)
 LOGIT_LIMIT = 20.0
 UNSEEN_SHARE = 1e-12
@@ -52,7 +52,7 @@ class TableLikelihood:
         return self._inputs(Evidence(start, width, allowed)), target
 
     def _inputs(self, evidence: Evidence) -> tf.Tensor:
-        """A number for each column, then which numbers are unknown, then what is known of levels."""
+        """A number for each column, which numbers are unknown, and what is known of levels."""
         units, share = self.units, tf.cast(self.units.share.value, tf.float32)
         chances = self._normalised(tf.where(evidence.allowed, share + UNSEEN_SHARE, 0.0)) - share
         middle = tensor_units.tame(evidence.start + evidence.width / 2)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -26,7 +25,7 @@ BLOCK_VALUES = 2**20
 
 
 class Evidence(NamedTuple):
-    """Intervals `[B, numbers]`, of width 0 where unknown, and the `allowed` levels `[B, levels]`."""
+    """Intervals `[B, numbers]`, of width 0 where unknown, and `allowed` levels `[B, levels]`."""
 
     start: Any
     width: Any
@@ -98,7 +97,7 @@ class TableUnits(RowUnits):
     def spec(self) -> tf.TensorSpec:
         if others := self.schema.not_numbers:
             raise ValueError(
-                f"`model(x)` and `export` work on tensors of numbers, but the columns {others[:20]} "
+                f"`model(x)` and `export` work on numbers, but the columns {others[:20]} "
                 "hold text or dates. Call `predict` or `sample`, or fit a model to numbers."
             )
         return super().spec()

@@ -121,7 +121,7 @@ class BayesianGAN(DiscreteModel):
         if len(gaps):  # for the scales alone
             rows = pd.DataFrame(flat).apply(lambda c: c.fillna(c.median())).fillna(0).to_numpy()
             rows = rows.reshape(given.shape)
-        columns = {"schema": schema.get_config(), "gaps": gaps.tolist()}
+        columns: dict[str, Any] = {"schema": schema.get_config(), "gaps": gaps.tolist()}
         layout = (old or self._plan_network(rows, image) | columns) | self._plan_outcome(
             rows, y, named
         )
@@ -367,7 +367,7 @@ class BayesianGAN(DiscreteModel):
     def endpoints(self) -> Endpoints:
         if text := list(self.layout.get("levels") or self.schema.not_numbers):
             raise ValueError(
-                f"An exported model takes columns that hold numbers, but the columns {text} do not. "
+                f"An exported model takes numbers, but the columns {text} hold text or dates. "
                 "Fit a model to `pandas.get_dummies(x)`, and export that."
             )
         return super().endpoints()
@@ -390,7 +390,7 @@ class BayesianGAN(DiscreteModel):
         weight_noise = _antithetic(seeds, pairs, axis=0)
         noise = _antithetic(seeds, 1, axis=1) if nested else weight_noise
         if not self.units.image and (tf.is_symbolic_tensor(scaled) or np.isnan(scaled).any()):
-            # The fit never saw a gap here, so each draw takes another value from the column's range.
+            # The fit saw no gap here, so each draw takes another value from the column's range.
             guess = _antithetic(Seeds(self.seed, "gaps", 0), pairs, axis=0)(tf.shape(scaled))
             scaled = tf.where(tf.math.is_nan(scaled), guess, scaled)
         return self.generator.generate(scaled, weight_noise, noise)

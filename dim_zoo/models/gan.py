@@ -135,7 +135,7 @@ class ImplicitPriorGAN(DeepLatentModel):
 
     def _plan_networks(self, x: np.ndarray, image: bool, fields: Any) -> dict[str, Any]:
         size = x[0].size + (0 if image else len(fields["gaps"]) + 2 * len(fields["levels"]))
-        choice = not image and self.depth > 1
+        choice = not image and self.depth > 1 and (self.cells or 1) == 1
         return {
             "shape": x.shape[1:] or (1,),
             "image": image,

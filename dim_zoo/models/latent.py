@@ -81,6 +81,8 @@ class DeepLatentModel(ImplicitModel):
         """The data of a new fit as an array, and the part of the layout that describes them."""
         self._check_size(x if isinstance(x, pd.DataFrame) else as_numbers(x), image)
         schema = Schema() if image else Schema.describe(x)
+        if fields:
+            refuse_numeric_identifiers(x)
         rows = schema.numbers(x) if fields else as_finite(x)
         if self.layout:
             self.units.check_shape(rows)
@@ -88,7 +90,6 @@ class DeepLatentModel(ImplicitModel):
                 self.units.scaling(rows)  # refuses values that cannot be pixels
         layout: dict[str, Any] = {"schema": schema.get_config(), "fields": None, "classes": None}
         if fields:
-            refuse_numeric_identifiers(x)
             layout["fields"] = find_fields(schema, rows.reshape(len(rows), -1))
         if (y := _labels_of(x, y)) is not None:
             self._check_labels(y, image, len(rows))

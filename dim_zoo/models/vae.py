@@ -13,7 +13,7 @@ from scipy import special
 
 from dim_zoo.data.checks import check_choice, check_count, check_size
 from dim_zoo.data.images import is_image
-from dim_zoo.data.rows import Arrays
+from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.streams import read_features
 from dim_zoo.inference.conditioning import conditioned_noise
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
@@ -24,6 +24,7 @@ from dim_zoo.inference.tracing import traced
 from dim_zoo.layers import networks
 from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
 from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
+from dim_zoo.layers.labeller import Labeller
 from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
 from dim_zoo.layers.table_likelihood import TableLikelihood
 from dim_zoo.layers.units import white_level
@@ -161,6 +162,7 @@ class DeepImplicitVAE(DeepLatentModel):
             layout["width"],
             self.convolutional(sides),
         )
+        self.warmup = 0.05 if convolve else 0.0
         x, z = keras.Input((self.law.input_size,)), keras.Input((latent_dim,))
         if self.own_encoder is not None and self.has_fields:
             features = networks.plug_in(self.own_encoder, x[:, :size], sides, "encoder")
@@ -192,10 +194,22 @@ class DeepImplicitVAE(DeepLatentModel):
         self.ratio_head.trainable = self.implicit
         self.labeller: Any = None
         if self.labelled:
-            logits = keras.layers.Dense(len(layout["classes"]))(
-                keras.layers.Dense(width, "silu")(z)
-            )
-            self.labeller = keras.Model(z, logits)
+            self.labeller = Labeller(len(layout["classes"]), latent_dim, width)
+
+    @property
+    def needs_finish(self) -> bool:
+        return bool(self.layout) and self.labelled
+
+    def finish(self, rows: Rows) -> None:
+        if not self.labelled:
+            return
+        arrays, seeds = next(rows.windows()), Seeds(self.seed, "classes", 0)
+
+        def codes(*batch: np.ndarray) -> tf.Tensor:
+            code = self._code(self.law.observe(batch, seeds())[0])
+            return self.encoder.place(code, self._mix(code, seeds)[1].v)
+
+        self.labeller.adapt(self.in_batches(codes, *arrays).astype(float), arrays[-1])
 
     def read(self, x: Any, y: Any) -> Arrays:
         places, arrays = self.read_labels(x, y), self.law.read(self.units.flatten(x))
@@ -204,7 +218,8 @@ class DeepImplicitVAE(DeepLatentModel):
         return *arrays, np.full(len(arrays[0]), -1, np.int32) if places is None else places
 
     def default_plan(self, observations: int) -> tuple[int, int]:
-        least, batch_size = (5000, 256) if self.has_fields else (2000, 128)
+        convolves = self.convolutional(tuple(self.layout["shape"]))
+        least, batch_size = (5000, 256) if self.has_fields else (2000, 32 if convolves else 128)
         steps = min(max(observations // 6, least), 20_000, 10 * observations)
         return self.epochs_for(steps, observations, batch_size), batch_size
 
@@ -213,6 +228,9 @@ class DeepImplicitVAE(DeepLatentModel):
             return FusedAdam(
                 0.72 / max(48, self.layout["width"]), beta_2=0.99, global_clipnorm=20.0
             )
+        if self.layout and self.convolutional(tuple(self.layout["shape"])):
+            # Adam moves every weight by the rate, and thousands of like pixels add those moves up.
+            return FusedAdam(1e-3, beta_2=0.99, global_clipnorm=1000.0)
         return FusedAdam(3e-3, beta_2=0.99)
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
@@ -238,7 +256,7 @@ class DeepImplicitVAE(DeepLatentModel):
         fit = self.law.log_prob(target[:, None], tf.reshape(output, (-1, draws, output.shape[-1])))
         if self.labelled:
             tag = tf.one_hot(tf.repeat(batch[-1], draws), self.labeller.output_shape[-1])
-            own = tf.reduce_sum(tag * tf.nn.log_softmax(self.labeller(z)), -1)
+            own = tf.reduce_sum(tag * self.labeller(z), -1)
             fit += LABEL_WEIGHT * tf.reshape(own, (-1, draws))
         bound, eased = (_log_mean_exp(fit - weight * kl) for weight in (1.0, self._kl_weight()))
         # The warm-up shapes the gradient; the logged value stays the bound.
@@ -289,10 +307,13 @@ class DeepImplicitVAE(DeepLatentModel):
         n = self.check_sample_count(n)
         place = None if label is None else self.check_label(label)
         fixed = None if given is None else self.check_given(given)
-        rng, settings = self.draw_generator(seed), {}
+        rng = self.draw_generator(seed)
+        settings: dict[str, Any] = {}
 
         def draw(z: Any) -> np.ndarray:
-            if isinstance(z, range):
+            if self.labelled:
+                z = self.labeller.draw(place, len(z), rng)
+            elif isinstance(z, range):
                 z = self.prior.sample(len(z), rng.integers(2**31, size=2))
             return self.law.sample(self.decoder(z), rng, **settings)
 
@@ -304,10 +325,6 @@ class DeepImplicitVAE(DeepLatentModel):
                 evidence.allowed.numpy(),
             )
             codes = self._codes_given(lambda z: self.law.log_prob(target, self.decoder(z)), n, rng)
-        elif place is not None:
-            codes = self._codes_given(
-                lambda z: tf.nn.log_softmax(self.labeller(z))[:, place], n, rng
-            )
         return self.as_samples(self.in_batches(draw, codes), fixed)
 
     def _codes_given(

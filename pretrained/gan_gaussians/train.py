@@ -7,7 +7,7 @@ from pretrained.publish import SIMULATED, publish
 SEED = 0
 
 if __name__ == "__main__":
-    model = dz.ImplicitPriorGAN(seed=SEED)
+    model = dz.ImplicitPriorGAN(cells=128, seed=SEED)
     model.fit(GRID.sample(50_000, SEED), verbose=2)
     publish(
         model,

@@ -9,8 +9,9 @@ from dim_zoo.inference.optimizer import FusedAdam
 from pretrained.publish import publish
 
 SEED = 0
-BULK = {"epochs": 120, "batch_size": 256, "rate": 2e-3, "draws": 1}
-POLISH = {"epochs": 5, "batch_size": 128, "rate": 3e-4, "draws": 6}
+BULK = {"epochs": 240, "batch_size": 256, "rate": 2e-3, "draws": 1}
+POLISH = {"epochs": 12, "batch_size": 128, "rate": 3e-4, "draws": 6}
+FINISH = {"epochs": 5, "batch_size": 128, "rate": 2e-4, "draws": 24}
 
 
 def untrained() -> dz.DeepImplicitVAE:
@@ -62,6 +63,6 @@ def release(model: dz.DeepImplicitVAE, scores: dict[str, float]) -> None:
 if __name__ == "__main__":
     (x, _), (test, _) = dz.datasets.fashion_mnist()
     model = untrained()
-    for stage in (BULK, POLISH):
+    for stage in (BULK, POLISH, FINISH):
         fit_stage(model, x, **stage)
     release(model, score(model, binarised(test)))

@@ -24,7 +24,7 @@ WAVES, SHORTEST_WAVE = 32, 20.0
 """How many Fourier features the head has, and the highest frequency among them."""
 BEND = 0.1
 """The generator's network is scaled by this, and so moves slower than the points of the prior."""
-BLOCK_VALUES = 2**20
+BLOCK_VALUES, SOME_ROWS = 2**20, 20_000
 
 
 class TableScheme(Scheme):
@@ -38,6 +38,8 @@ class TableScheme(Scheme):
         self.size = model.coordinates.size
         model.partition = Cells(model.cells or 1, self.size)
         model.points = Points(points, model.prior.latent_dim, self.size) if points > 1 else None
+        if model.points is None:  # then all is up to the generator's network, which is not slowed
+            self.head_speed = 3.0
         waves = generator(0, "waves").standard_normal((self.size, WAVES)) * (2 / self.size) ** 0.5
         model.waves = model.add_weight((self.size, WAVES), "zeros", trainable=False, name="waves")
         model.waves.assign(waves * np.geomspace(1, SHORTEST_WAVE, WAVES))
@@ -65,14 +67,18 @@ class TableScheme(Scheme):
         bend = layers.Dense(self.size)(self._hidden(with_tag(z, tag), "silu"))
         if z.shape[1] < self.size:
             z = layers.Dense(self.size, kernel_initializer="orthogonal")(z)
-        return z[:, : self.size] + BEND * bend
+        return z[:, : self.size] + (BEND if self.model.points else 1.0) * bend
 
     def adapt(self, flat: np.ndarray, rng: np.random.Generator, first: bool) -> None:
-        self.model.coordinates.adapt(flat, rng)
-        if self.model.partition.count > 1:
-            start, width, _ = self.read(flat[rng.permutation(len(flat))[:50_000]])
-            points = self.model.coordinates.point(start, width, rng.random(start.shape, np.float32))
-            self.model.partition.adapt(points.numpy(), rng, False)
+        model = self.model
+        model.coordinates.adapt(flat, rng)
+        start, width, _ = self.read(flat[rng.permutation(len(flat))[:SOME_ROWS]])
+        rows = model.coordinates.point(start, width, rng.random(start.shape, np.float32)).numpy()
+        if model.partition.count > 1:
+            model.partition.adapt(rows, rng, False)
+        elif model.points and model.own_generator is None and model.code_size >= self.size:
+            # In many dimensions, the head cannot pull a point to a mode that is far from all.
+            model.points.start_at(np.resize(rows, (model.points.count, self.size)))
 
     def read(self, flat: np.ndarray) -> Arrays:
         units, coordinates, blocks = self.model.units, self.model.coordinates, []
