@@ -61,7 +61,14 @@ def four_images() -> None:
     images = np.eye(4).reshape(4, 2, 2)
     x = np.tile(images, (250, 1, 1))
     for draws, implicit in itertools.product((None, 1), (True, False)):
-        model = fitted(x, None, latent_dim=2, importance_samples=draws, implicit=implicit)
+        model = fitted(
+            x,
+            None,
+            latent_dim=2,
+            likelihood="bernoulli",
+            importance_samples=draws,
+            implicit=implicit,
+        )
         score = model.log_likelihood(images, 50_000).mean()
         print(f"importance_samples={draws}, implicit={implicit}: {score:.3f}")
 

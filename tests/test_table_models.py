@@ -44,7 +44,7 @@ def test_samples_are_like_the_table(model):
     assert drawn.dtypes.equals(TRAIN.dtypes) and set(drawn.dose) == set(DOSES)
     assert np.mean(drawn.claim == 0) == pytest.approx(0.8, abs=0.04) and drawn.claim.min() == 0
     assert (drawn.a + drawn.b + drawn.c == 1).all() and drawn.reading.equals(drawn.reading.round(1))
-    assert np.mean(drawn.weight.isna() == (drawn.site == "south")) > 0.8  # 0.54 if independent
+    assert np.mean(drawn.weight.isna() == (drawn.site == "south")) > 0.9  # 0.54 if independent
     assert (drawn.reading - drawn.level).std() == pytest.approx(0.5, abs=0.08)
     assert drawn.level.isin(TRAIN.level).mean() < 0.01
 

@@ -21,6 +21,8 @@ WHITENED_AXES = 256
 """The most axes that are decorrelated."""
 FIT_VALUES, FIT_ROWS = 2**23, 20_000
 EDGE = 1e-7
+CORE = 0.5
+"""Rows fill this middle share of a level's box, so a draw that strays still has the same level."""
 
 
 class Coordinates(keras.layers.Layer):
@@ -95,7 +97,9 @@ class Coordinates(keras.layers.Layer):
         return start, end - start
 
     def point(self, start: tf.Tensor, width: tf.Tensor, share: Any) -> tf.Tensor:
-        """The decorrelated point that is `share` of the way through each box."""
+        """The decorrelated point that is `share` of the way through the used part of each box."""
+        used = np.where(np.arange(self.size) < self.numbers, 1, CORE).astype(np.float32)
+        share = 0.5 + (share - 0.5) * used
         scores = tf.math.ndtri(tf.clip_by_value(start + share * width, EDGE, 1 - EDGE))
         return scores if self.whitening is None else tf.matmul(scores, self.whitening)
 

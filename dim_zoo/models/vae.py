@@ -58,7 +58,7 @@ class DeepImplicitVAE(DeepLatentModel):
         latent_dim: the size of each z_l; by default 16, or the number of columns if that is less.
         depth: L. With 1 the prior is Normal(0, I).
         implicit: False gives the usual Gaussian encoder, and leaves the head idle.
-        importance_samples: draws of z in each row's training bound; by default 8 for rows of up
+        importance_samples: draws of z in each row's training bound; by default 8 for images of up
             to 64 values, where they are cheap, and otherwise 1.
         likelihood: "bernoulli", "gaussian", "count", or "auto" for one that suits each column.
         posterior: "point" or "mean_field", for the weights of the prior.
