@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from dim_zoo.layers.deep_prior import normal_cdf
 from dim_zoo.layers.table_units import Evidence, TableUnits
 
 MOST_AXES = 3
@@ -83,8 +84,8 @@ class Coordinates(keras.layers.Layer):
     def boxes(self, evidence: Evidence) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's box in the unit cube, as start and width. An unknown field spans it."""
         units, known = self._units(), evidence.width > 0
-        start = tf.where(known, _normal_cdf(evidence.start), 0.0)
-        end = tf.where(known, _normal_cdf(evidence.start + evidence.width), 1.0)
+        start = tf.where(known, normal_cdf(evidence.start), 0.0)
+        end = tf.where(known, normal_cdf(evidence.start + evidence.width), 1.0)
         allowed = tf.transpose(evidence.allowed)[:, None]
 
         def extreme(reduce: Any, ends: Any, otherwise: float) -> tf.Tensor:
@@ -110,7 +111,7 @@ class Coordinates(keras.layers.Layer):
     def fields(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The numbers' scores, and 1 at the level whose box holds each point."""
         scores = self.scores(points)
-        place = tf.gather(_normal_cdf(scores), self.axis_of, axis=1)
+        place = tf.gather(normal_cdf(scores), self.axis_of, axis=1)
         outside = tf.nn.relu(self.lower - place) + tf.nn.relu(place - self.upper)
         unseen = tf.cast(self._units().share.value == 0, tf.float32)
         return scores[:, : self.numbers], self._units().best(
@@ -134,10 +135,6 @@ class Coordinates(keras.layers.Layer):
         return tf.reduce_sum(tf.where(evidence.width > 0, numbers, 0.0), 1) + tf.reduce_sum(
             nearest, 0
         )
-
-
-def _normal_cdf(x: Any) -> tf.Tensor:
-    return tf.math.erfc(-x / 2**0.5) / 2
 
 
 def _cut(places: np.ndarray, shares: np.ndarray) -> np.ndarray:

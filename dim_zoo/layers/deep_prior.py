@@ -24,6 +24,11 @@ def normal_log_density(noise: tf.Tensor, log_scale: tf.Tensor | float = 0.0) -> 
     return -constant - tf.reduce_sum(0.5 * tf.square(noise) + log_scale, -1)
 
 
+def normal_cdf(x: Any) -> tf.Tensor:
+    """Φ(x)."""
+    return tf.math.erfc(-x / 2**0.5) / 2
+
+
 def split_normal(parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A network's output as a mean and a log scale, the latter kept where exp is safe."""
     mean, log_scale = tf.split(parameters, 2, -1)

@@ -14,7 +14,7 @@ from dim_zoo.layers.table_units import TableUnits
 
 def given_row(units: TableUnits, given: Any) -> np.ndarray:
     """The extended row `[1, ...]` of a dict from columns to values; NaN where it is free."""
-    names = units.schema.headings.tolist() or list(range(units.size))
+    names = units.names
     if not isinstance(given, Mapping):
         raise ValueError(
             f"`given` must be a dict from columns to values, such as {{{names[0]!r}: ...}}, "

@@ -10,6 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from dim_zoo.layers.deep_prior import normal_cdf
+
 SCALE_GAIN, CHANCE_GAIN = 3.0, 5.0
 """Multiply the log scales and the logits, which have further to go than other weights."""
 
@@ -41,7 +43,7 @@ class Points(keras.layers.Layer):
         """z, and the log chance of the point that each row's standard Normal `noise` has chosen."""
         log_chances = tf.nn.log_softmax(CHANCE_GAIN * self.logits)
         ends = tf.cumsum(tf.exp(tf.stop_gradient(log_chances)))[:-1]
-        chosen = tf.searchsorted(ends, tf.math.erfc(-noise / 2**0.5) / 2)
+        chosen = tf.searchsorted(ends, normal_cdf(noise))
         scale = self.first_scale * tf.exp(
             SCALE_GAIN * (self.shared + tf.gather(self.log_scale, chosen))
         )

@@ -81,14 +81,15 @@ class TableUnits(RowUnits):
             if (wrong := ~np.isin(flags, (0, 1)).all(1) | (flags.sum(1) > 1)).any():
                 held = "only 0 and 1" + ", and never two 1s in a row," * (len(group) > 1)
                 raise ValueError(
-                    f"The columns {[self.name_of(i) for i in group][:20]} held {held} in `fit`, "
+                    f"The columns {[self.names[i] for i in group[:20]]} held {held} in `fit`, "
                     f"but row {wrong.argmax()} has {x[wrong.argmax(), group][:20].tolist()} "
                     "there. Correct that row, or fit a new model on data with it."
                 )
 
-    def name_of(self, place: int) -> Any:
-        """The heading of a column, or in an array its number."""
-        return self.schema.headings.tolist()[place] if self.schema.columns else place
+    @property
+    def names(self) -> list[Any]:
+        """The headings of the columns, or in an array their numbers."""
+        return self.schema.headings.tolist() or list(range(self.size))
 
     def as_tensor(self, data: Any) -> tf.Tensor:
         self.spec()
