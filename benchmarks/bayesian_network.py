@@ -25,6 +25,9 @@ class Softmax(keras.layers.Layer):
     def draw(self, outputs: tf.Tensor, seeds) -> tf.Tensor:
         return tf.random.stateless_categorical(outputs[:, 1:], 1, seeds(), tf.int32)[:, 0]
 
+    def widened(self, outputs: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        return outputs / factor
+
     def probabilities(self, outputs: tf.Tensor) -> np.ndarray:
         # Point weights without noise give one draw, with no axes for draws.
         return np.array(tf.nn.softmax(outputs[..., 1:]), np.float64, ndmin=4)
@@ -33,9 +36,11 @@ class Softmax(keras.layers.Layer):
 class BayesianNetwork(BayesianGAN):
     """No noise is fed in, and there is no head to train."""
 
+    def outcome(self, classes, targets) -> Softmax:
+        return Softmax(len(classes))
+
     def build_networks(self, **layout) -> None:
         super().build_networks(**layout)
-        self.ratio_head = Softmax(len(layout["classes"]))
         generate = self.generator.generate
         self.generator.generate = lambda x, weights, _: generate(x, weights, lambda shape: 0.0)
 

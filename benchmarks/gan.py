@@ -8,8 +8,8 @@ import keras
 import numpy as np
 
 import dim_zoo as dz
-from benchmarks.fashion import run_parts
-from benchmarks.fashion_judge import Judge
+from benchmarks.fashion import digits, run_parts
+from benchmarks.fashion_judge import NEAR, Judge, nearest, replay
 from benchmarks.mixtures import GRID, LAYOUTS, TURNED_GRID
 from benchmarks.plain_gan import dcgan, dense_gan
 
@@ -94,5 +94,21 @@ def fashion() -> None:
     dz.diagnostics.plot_images(shown, 12, labels).savefig("gan_samples.png")
 
 
+def fine_tuning() -> None:
+    """The checkpoint fitted to 300 digits: how near its draws, and unseen digits, are to those."""
+    for seed in (1, 2, 3):
+        x, unseen, others = np.split(digits(seed)[:2600], [300, 600])
+        model = dz.load("gan_fashion_mnist")
+        model.fit(x, verbose=0)
+        drawn = model.sample(2000, seed=seed)
+        for name, images in (("draws", drawn), ("digits", others)):
+            distances = nearest(images, x)
+            print(
+                f"{name}: median distance {np.median(distances):.2f}, near copies "
+                f"{np.mean(distances < NEAR):.4f}, replay {replay(x, unseen, images):.2f}"
+            )
+        dz.diagnostics.plot_images(drawn[:60], 20).savefig("gan_digits.png")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, grid, grid_baselines, layouts, fashion)
+    run_parts(__doc__, grid, grid_baselines, layouts, fashion, fine_tuning)

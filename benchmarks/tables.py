@@ -16,6 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from statsmodels.datasets import fair, randhie
 
 import dim_zoo as dz
+from benchmarks.real_tables import load
 from benchmarks.table_scores import detection, replay
 
 ROWS, HIDDEN = 3000, 0.15
@@ -24,6 +25,8 @@ TABLES = {
     "fair": lambda: fair.load_pandas().data,
     "txhousing": lambda: plotnine_data.txhousing.astype({"city": "category"}),
     "randhie": lambda: randhie.load_pandas().data,
+    "CPS1988": lambda: load("AER", "CPS1988"),
+    "credit_data": lambda: load("modeldata", "credit_data"),
 }
 
 
@@ -59,10 +62,16 @@ def imputation(model: dz.DeepImplicitVAE, train: pd.DataFrame, test: pd.DataFram
     return pd.Series(ratios)
 
 
+def halves(name: str, seed: int) -> list[pd.DataFrame]:
+    """Training rows of a table, and as many others."""
+    rows = TABLES[name]().sample(frac=1, random_state=seed)
+    half = min(ROWS, len(rows) // 2)
+    return [rows[start : start + half].reset_index(drop=True) for start in (0, half)]
+
+
 def compare(name: str, seed: int, python: str | None) -> None:
     """Print every method's scores on one split of a table."""
-    rows = TABLES[name]().sample(2 * ROWS, random_state=seed)
-    train, test = (part.reset_index(drop=True) for part in (rows[:ROWS], rows[ROWS:]))
+    train, test = halves(name, seed)
 
     def report(method: str, drawn: pd.DataFrame, seconds: float) -> None:
         scores = f"detection {detection(test, drawn):.3f} replay {replay(train, test, drawn):.3f}"
@@ -72,7 +81,7 @@ def compare(name: str, seed: int, python: str | None) -> None:
         model, start = family(seed=seed), time.perf_counter()
         model.fit(train, verbose=0)
         seconds = time.perf_counter() - start
-        report(family.__name__, model.sample(ROWS), seconds)
+        report(family.__name__, model.sample(len(test)), seconds)
         if family is dz.DeepImplicitVAE:
             print("  imputation", imputation(model, train, test).round(2).to_dict(), flush=True)
     for method in ("CTGAN", "TVAE") if python else ():

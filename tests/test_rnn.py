@@ -70,9 +70,9 @@ def test_seeds_fix_samples_and_calls_differ_without_one(model):
 def test_the_generator_learns_nothing_unless_the_head_does():
     model = dz.ImplicitRNN(kl_weight=1e-30)
     model.adapt(DATA, None)
-    start, model.head_speed = model.generator.get_weights(), 0.0
+    start, model.head_speed = [w.numpy() for w in model.generator.trainable_weights], 0.0
     model.fit(DATA, epochs=1, verbose=0)
-    for before, after in zip(start, model.generator.get_weights()):
+    for before, after in zip(start, model.generator.trainable_weights, strict=True):
         np.testing.assert_allclose(after, before, atol=1e-12)
 
 

@@ -10,6 +10,8 @@ classifier that tells the model's draws (class 1) from contrast draws (class 0).
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 RATIO_LOSSES = ("log", "hinge")
@@ -49,17 +51,19 @@ def negative_elbo(
     return global_kl / observations - tf.reduce_mean(log_ratio)
 
 
-def energy_distance(drawn: tf.Tensor, data: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
-    """2 E‖x − y‖ − E‖x − x′‖ for draws x and data y `[parts, B, D]`, as a mean over the parts.
+def energy_distance(
+    drawn: tf.Tensor, data: tf.Tensor, tag: tf.Tensor, gauge: Callable[[tf.Tensor], tf.Tensor]
+) -> tf.Tensor:
+    """2 E g(‖x − y‖²) − E g(‖x − x′‖²) for draws x and data y `[parts, B, D]`; a mean over parts.
 
-    It is least when the two laws are equal (Székely and Rizzo, 2013). The norm is a root mean
-    square, and the means are over the `pairs` `[B, B]` of rows that are marked by 1.
+    For a `gauge` g such as a root or a logarithm, it is least when the two laws are equal (Székely
+    and Rizzo, 2013). The means are over pairs of different rows with the same one-hot `tag`.
     """
 
     def distances(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         squares = tf.reduce_sum(a * a, -1)[..., None] + tf.reduce_sum(b * b, -1)[:, None]
-        squares -= 2 * tf.matmul(a, b, transpose_b=True)
-        return tf.sqrt(tf.nn.relu(squares) / a.shape[-1] + 1e-5)
+        return gauge(tf.nn.relu(squares - 2 * tf.matmul(a, b, transpose_b=True)))
 
+    pairs = tf.matmul(tag, tag, transpose_b=True) * (1 - tf.eye(tf.shape(tag)[0]))
     gaps = tf.reduce_mean(2 * distances(drawn, data) - distances(drawn, drawn), 0)
     return tf.math.divide_no_nan(tf.reduce_sum(pairs * gaps), tf.reduce_sum(pairs))

@@ -49,6 +49,7 @@ class Stopping:
                 Rows(tuple(a[part] for a in arrays), None if weights is None else weights[part])
                 for part in (held.repeat(-(-SCORED_ROWS // len(held))), kept)
             )
+            model.adapt_to_weights(self.rows)
 
     def after_epoch(self, done: int) -> None:
         """Score the held-back rows after `done` epochs, and start the last phase if it is due."""
@@ -71,3 +72,4 @@ class Stopping:
             self.epochs = done + last
         if stalled or (done + 1) * (1 + LAST_PHASE) > self.epochs:
             self.held, self.rows = None, self.all_rows
+            model.adapt_to_weights(self.rows)

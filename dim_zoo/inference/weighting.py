@@ -25,7 +25,7 @@ class Weighting(SavedModel):
         )
 
     def adapt_to_weights(self, rows: Rows) -> None:
-        """Hook: after `adapt`, correct whatever depends on the weights of the training rows."""
+        """Hook: after `adapt`, correct whatever depends on which rows train, and their weights."""
 
     def check_weighting(self, x: Any, sample_weight: Any, class_weight: Any = None) -> None:
         """Refuse weights that this family has no use for, before any work is done."""

@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from dim_zoo.layers.bayesian import BayesianConv, BayesianDense, Normal, NormalWeights
+from dim_zoo.layers.contexts import ORDERS, ContextCounts
+from dim_zoo.layers.curves import CURVES, ColumnCurves
 from dim_zoo.layers.neighbourhoods import Neighbourhoods
 
 HIDDEN_NOISE = 0.1
@@ -21,6 +23,8 @@ RIDGE = 0.03
 LOCAL_GAIN = 4.0
 """Multiplies the radial basis. A row moves few of its weights, so they must learn faster."""
 EMBEDDING = 24
+STATE_NOISE = 0.5
+"""The standard deviation of the Gaussian dropout on the LSTM's output."""
 
 
 def _dense(inputs: int, units: int, posterior: str, scale: float, **settings: Any) -> BayesianDense:
@@ -37,7 +41,7 @@ class LabelGenerator(keras.layers.Layer):
     also has a linear path from its decorrelated columns, with a prior scale of its own, so that
     a nearly linear rule is cheap under the prior. With `centres`, a third path is linear in radial
     basis functions. Both skip output 0, the size of the noise. If it `doubts`, its scores are
-    uncertain far from all centres.
+    uncertain far from all centres. With `curves`, the first layer also reads `ColumnCurves`.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class LabelGenerator(keras.layers.Layer):
         grid: Sequence[int] | None,
         centres: int,
         doubts: bool,
+        curves: bool,
     ) -> None:
         super().__init__()
         self.doubts = doubts and posterior != "point"
@@ -70,7 +75,10 @@ class LabelGenerator(keras.layers.Layer):
             features = width
         self.last = _dense(features, outputs, posterior, prior_scale)
         self.output_shape = (None, outputs)
-        self.linear = self.whitening = self.local = None
+        self.linear = self.whitening = self.local = self.curves = None
+        if curves:
+            self.curves = ColumnCurves(size)
+            self.bends = _dense(size * CURVES, widths[0], posterior, prior_scale)
         direct = {"kernel_initializer": "zeros", "learn_prior": True}
         if grid is None:
             self.linear = _dense(size, outputs - 1, posterior, 1.0, **direct)
@@ -83,6 +91,8 @@ class LabelGenerator(keras.layers.Layer):
 
     def adapt(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> None:
         """Place the centres among scaled rows, and decorrelate them, less so the fewer they are."""
+        if self.curves is not None:
+            self.curves.adapt(x)
         if self.local is not None:
             nearest = self.neighbourhoods.adapt(x, y, rng)
             _inherit(self.local.kernel, self.local.kernel, nearest, 0)
@@ -99,8 +109,12 @@ class LabelGenerator(keras.layers.Layer):
             for layer in self.convolutions:
                 z = layer(z)
             z = tf.reshape(z, (-1, math.prod(z.shape[1:])))
+        bent = 0.0
+        if self.curves is not None:
+            z, curves = self.curves.read(x)
+            bent = self.bends.perturb(curves, weight_noise)
         for layer in self.hidden:
-            z = layer.perturb(z, weight_noise)
+            z, bent = layer.perturb(z, weight_noise) + bent, 0.0
             z = tf.nn.relu(z + HIDDEN_NOISE * noise(tf.shape(z)))
         outputs = self.last.perturb(z, weight_noise)
         if self.linear is None:
@@ -125,6 +139,9 @@ class LabelGenerator(keras.layers.Layer):
                 mine.set_weights(theirs.get_weights())
         if self.local is not None:
             self.neighbourhoods.set_weights(old.neighbourhoods.get_weights())
+        if self.curves is not None:
+            self.curves.set_weights(old.curves.get_weights())
+            self.bends.set_weights(old.bends.get_weights())
         if sources is None:
             return
         _inherit(self.last, old.last, sources, -1)
@@ -137,10 +154,10 @@ class SequenceGenerator(keras.layers.Layer):
     """An LSTM whose input at each step is the last symbol's embedding plus 0.1 ε_t.
 
     Symbols are `[T, B]`, time first; 0 starts a string and ends it. One draw of the weights serves
-    all the steps of a string.
+    all the steps of a string. With `events`, the scores also read that many `ContextCounts`.
     """
 
-    def __init__(self, symbols: int, width: int, posterior: str) -> None:
+    def __init__(self, symbols: int, width: int, posterior: str, events: int) -> None:
         super().__init__()
         self.width = width
         self.embedding = NormalWeights(
@@ -148,6 +165,7 @@ class SequenceGenerator(keras.layers.Layer):
         )
         self.gates = _dense(EMBEDDING + width, 4 * width, posterior, 2.0, initial_scale=0.02)
         self.last = _dense(width, 1 + symbols, posterior, 4.0)
+        self.contexts = ContextCounts(events, width, symbols) if events else None
         self.output_shape = (None, None, 1 + symbols)
         self.built = True
 
@@ -155,19 +173,27 @@ class SequenceGenerator(keras.layers.Layer):
         """One draw of all the weights."""
         return self.embedding.draw(seeds()), self.gates.draw(seeds()), self.last.draw(seeds())
 
-    def first_state(self, previous: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The LSTM's memory and z before the first step."""
+    def first_state(self, previous: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The LSTM's memory, z and the latest symbols before the first step."""
         zeros = tf.zeros((tf.shape(previous)[1], self.width))
-        return zeros, zeros
+        return zeros, zeros, tf.zeros((ORDERS - 1, tf.shape(previous)[1]), tf.int32)
 
     def generate(
-        self, previous: tf.Tensor, weights: tuple[Any, Any, Any], noise: Normal, state: Any = None
+        self,
+        previous: tf.Tensor,
+        weights: tuple[Any, Any, Any],
+        noise: Normal,
+        state: Any = None,
+        learning: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Any]:
-        """The outputs `[T, B, 1 + symbols]` after each of `previous`, and the last state."""
+        """The outputs `[T, B, 1 + symbols]` after each of `previous`, and the last state.
+
+        When `learning` those strings, the counts leave them out, and z has dropout.
+        """
         embedding, (kernel, bias), last = weights
         inputs = tf.gather(embedding, tf.maximum(previous, 0))
         inputs += HIDDEN_NOISE * noise(tf.shape(inputs))
-        memory, z = state or self.first_state(previous)
+        memory, z, latest = state or self.first_state(previous)
         unused = tf.zeros(self.width)
         # The whole recurrence as one op. Its successor, BlockLSTMV2, has a wrong gradient on a CPU.
         steps = tf.raw_ops.BlockLSTM(
@@ -183,13 +209,20 @@ class SequenceGenerator(keras.layers.Layer):
             forget_bias=1.0,
             cell_clip=-1.0,
         )
-        outputs = self.last.apply(tf.reshape(steps.h, (-1, self.width)), last)
+        z, history = tf.reshape(steps.h, (-1, self.width)), tf.concat([latest, previous], 0)
+        if learning is not None:
+            z *= 1 + STATE_NOISE * noise(tf.shape(z))
+        outputs = self.last.apply(z, last)
+        if self.contexts is not None:
+            outputs += _scores_only(self.contexts.scores(history, z, learning))
         shape = (tf.shape(previous)[0], -1, self.last.units)
-        return tf.reshape(outputs, shape), (steps.cs[-1], steps.h[-1])
+        return tf.reshape(outputs, shape), (steps.cs[-1], steps.h[-1], history[1 - ORDERS :])
 
     def inherit(self, old: SequenceGenerator, sources: np.ndarray) -> None:
         """Take the weights of `old`. Symbol i was its symbol `sources[i]`, or is new if −1."""
         self.gates.set_weights(old.gates.get_weights())
+        if self.contexts is not None and old.contexts is not None:
+            self.contexts.gates.set_weights(old.contexts.gates.get_weights())
         _inherit(self.embedding, old.embedding, sources, 0)
         _inherit(self.last, old.last, np.r_[0, sources + (sources >= 0)], -1)
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dim_zoo.data.rules import Rule, possible
 from dim_zoo.data.schema import Column
 from dim_zoo.layers.table_units import TableUnits
 
 
-def given_row(units: TableUnits, given: Any) -> np.ndarray:
+def given_row(units: TableUnits, rules: list[Rule], given: Any) -> np.ndarray:
     """The extended row `[1, ...]` of a dict from columns to values; NaN where it is free."""
     names = units.names
     if not isinstance(given, Mapping):
@@ -36,9 +37,11 @@ def given_row(units: TableUnits, given: Any) -> np.ndarray:
             row[place] = _seen_number(units, place, name, value)
     units.check_indicators(row[None, : units.size])
     allowed = units.evidence(row[None]).allowed[0].numpy()
-    possible = np.bincount(units.fields.choice, allowed * units.share.numpy())
-    if not possible.all():
-        name = names[units.fields.column[units.fields.starts[possible.argmin()]]]
+    shares = np.bincount(units.fields.choice, allowed * units.share.numpy())
+    unmet = units.fields.column[units.fields.starts[shares == 0]].tolist()
+    unmet += [rule["columns"][0] for rule in rules if not possible(rule, row[None]).any()]
+    if unmet:
+        name = names[unmet[0]]
         raise ValueError(
             f"No row of the fit had what `given` asks of {name!r}: {given!r:.200}. "
             "Give values that occur in the data."

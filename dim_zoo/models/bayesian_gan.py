@@ -149,7 +149,7 @@ class BayesianGAN(DiscreteModel):
         width = self.width or (128 if grid else 64 if len(x) <= SMALL_TABLE else 256)
         widths = [width] * (self.hidden_layers or (1 if grid else 2))
         centres = 0 if image or x[0].size > WHITENED_COLUMNS else centres_for(len(x))
-        sizes = {"widths": widths, "centres": centres}
+        sizes = {"widths": widths, "centres": centres, "curves": centres > 0}
         return {"shape": x.shape[1:], "image": image, "grid": grid} | sizes
 
     def _fitted_task(self) -> str:
@@ -187,14 +187,15 @@ class BayesianGAN(DiscreteModel):
         targets: int,
         schema: dict[str, Any] | None = None,
         gaps: Sequence[int] = (),
-        centres: int = 0,  # format 1 has none of these three, but has `levels`
+        centres: int = 0,
+        curves: bool = False,  # format 1 has none of these four, but has `levels`
         levels: dict[str, list[str]] | None = None,
     ) -> None:
         size = math.prod(shape)
         self.units, self.schema = Units(size, image), Schema.from_config(schema)
         self.flagged = np.array(gaps, np.int32)
         self.target_units: Any = Units(targets, image=False) if targets else None
-        self.ratio_head = ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
+        self.ratio_head = self.outcome(classes, targets)
         self.generator = LabelGenerator(
             size + len(gaps),
             self.ratio_head.size,
@@ -204,7 +205,12 @@ class BayesianGAN(DiscreteModel):
             grid,
             centres,
             not targets,
+            curves,
         )
+
+    def outcome(self, classes: list[Any] | None, targets: int) -> Any:
+        """The generator's last step, with its ratio head."""
+        return ClassOutcome(len(classes)) if classes else NumberOutcome(targets)
 
     def read(self, x: Any, y: Any) -> Arrays:
         features, y = np.nan_to_num(self._features(x), copy=False), labels.as_labels(y)
@@ -266,7 +272,7 @@ class BayesianGAN(DiscreteModel):
     def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
         x, y, held = batch
         outputs = self.generator.generate(x, seeds.normal, seeds.normal)
-        log_ratio = self.ratio_head(outputs, y)
+        log_ratio = self.ratio_head(outputs if training else self._for_new_rows(outputs), y)
         logs = {"log_loss": -tf.reduce_mean(log_ratio) - self.ratio_head.log_contrast}
         if self.target_units is None:
             right = tf.argmax(outputs[:, 1:], -1, tf.int32) == y
@@ -274,11 +280,22 @@ class BayesianGAN(DiscreteModel):
         if training and self.kl_weight is None:
             progress = (self.step - self._decay_start) / tf.maximum(self._decay_steps, 1)
             held *= tf.cast(progress < HOLDING, tf.float32)
+            outputs = self._for_new_rows(outputs)
             own = self.ratio_head(outputs, self.ratio_head.draw(outputs, seeds))
-            self.strength.observe(own - log_ratio, held, self.row_count())
+            self.strength.observe(own - self.ratio_head(outputs, y), held, self.row_count())
             log_ratio *= tf.math.divide_no_nan(1 - held, tf.reduce_mean(1 - held))
         kl = self._weighted_kl(tf.stop_gradient(logs["log_loss"]))
         return logs | {"loss": self.objective(log_ratio, kl, training)}
+
+    def _for_new_rows(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Widen the noise, which a network underrates on the rows that it knows.
+
+        A firmer prior would mend that too, but only by blurring the rule.
+        """
+        if not self.layout.get("curves"):
+            return outputs
+        excess = tf.maximum(self.strength.weight(self.row_count()), 1.0)
+        return self.ratio_head.widened(outputs, excess)
 
     def _weighted_kl(self, log_loss: tf.Tensor) -> tf.Tensor:
         if self.kl_weight is not None:
@@ -345,7 +362,7 @@ class BayesianGAN(DiscreteModel):
             if np.isnan(rows).any():
                 rows = np.where(np.isnan(rows), seeds.normal(rows.shape), rows)
             outputs = self.generator.generate(rows, seeds.normal, seeds.normal)
-            parts.append(self.ratio_head.draw(outputs, seeds).numpy())
+            parts.append(self.ratio_head.draw(self._for_new_rows(outputs), seeds).numpy())
         drawn = np.concatenate(parts)
         if self.classes is not None:
             return self.classes[drawn].reshape(n, -1)
@@ -393,7 +410,7 @@ class BayesianGAN(DiscreteModel):
             # The fit saw no gap here, so each draw takes another value from the column's range.
             guess = _antithetic(Seeds(self.seed, "gaps", 0), pairs, axis=0)(tf.shape(scaled))
             scaled = tf.where(tf.math.is_nan(scaled), guess, scaled)
-        return self.generator.generate(scaled, weight_noise, noise)
+        return self._for_new_rows(self.generator.generate(scaled, weight_noise, noise))
 
     def _batch_size(self, draws: int) -> int:
         widest = max(*self.layout["widths"], 8 * self.ratio_head.size)

@@ -176,7 +176,7 @@ class ImplicitPriorGAN(DeepLatentModel):
 
     def default_plan(self, observations: int) -> tuple[int, int]:
         steps, batch_size = self.scheme.steps, self.scheme.batch_size
-        steps = min(steps, 500 * -(-observations // batch_size))
+        steps = min(steps, self.scheme.passes * -(-observations // batch_size))
         return self.epochs_for(steps, observations, batch_size), batch_size
 
     def default_optimizer(self) -> keras.Optimizer:
@@ -214,7 +214,7 @@ class ImplicitPriorGAN(DeepLatentModel):
         loss -= tf.reduce_sum(surplus * (log_chance - tf.stop_gradient(log_chance)))
         if self.depth > 1:  # left to the head alone, the prior shrinks to a few directions
             loss += collapse_penalty(u)
-        loss += self.scheme.spread_loss(x, batch[0], tag)
+        loss += self.scheme.spread_loss(x, self.scheme.real(batch[:-1], tag, seeds), tag)
         if self.labelled:
             loss += LABEL_WEIGHT * _cross_entropy(tag, verdict.logits)
         if self.encodes:

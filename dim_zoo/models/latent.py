@@ -16,6 +16,7 @@ from dim_zoo.data import labels
 from dim_zoo.data.checks import as_finite, as_numbers, check_choice, check_count, check_size
 from dim_zoo.data.fields import find_fields
 from dim_zoo.data.images import is_grid
+from dim_zoo.data.rules import Rule, enforce, find_rules
 from dim_zoo.data.schema import Schema, refuse_numeric_identifiers
 from dim_zoo.data.streams import fixed_batch_shape, read_features
 from dim_zoo.inference.implicit_model import ImplicitModel
@@ -77,6 +78,11 @@ class DeepLatentModel(ImplicitModel):
         """Whether rows are a table's fields, and not pixels or plain numbers in `Units`."""
         return isinstance(self.units, TableUnits)
 
+    @property
+    def rules(self) -> list[Rule]:
+        """The columns of a table that another column determines."""
+        return self.layout.get("rules", [])
+
     def describe(self, x: Any, y: Any, image: bool, fields: bool) -> tuple[np.ndarray, dict]:
         """The data of a new fit as an array, and the part of the layout that describes them."""
         self._check_size(x if isinstance(x, pd.DataFrame) else as_numbers(x), image)
@@ -90,7 +96,8 @@ class DeepLatentModel(ImplicitModel):
                 self.units.scaling(rows)  # refuses values that cannot be pixels
         layout: dict[str, Any] = {"schema": schema.get_config(), "fields": None, "classes": None}
         if fields:
-            layout["fields"] = find_fields(schema, rows.reshape(len(rows), -1))
+            layout["fields"] = find_fields(schema, flat := rows.reshape(len(rows), -1))
+            layout["rules"] = find_rules(flat, layout["fields"])
         if (y := _labels_of(x, y)) is not None:
             self._check_labels(y, image, len(rows))
             layout["classes"] = labels.find_classes(y)
@@ -181,8 +188,9 @@ class DeepLatentModel(ImplicitModel):
         image: bool,
         latent_dim: int,
         width: int,
-        schema: dict[str, Any] | None = None,  # format 1 has none of these three
+        schema: dict[str, Any] | None = None,  # format 1 has none of these four
         fields: dict[str, Any] | None = None,
+        rules: list[Rule] | None = None,  # read from the layout
         classes: list[Any] | None = None,
     ) -> None:
         """Make `schema`, `units` and `prior`."""
@@ -226,12 +234,14 @@ class DeepLatentModel(ImplicitModel):
                 "`given` fixes columns of a table that a new model with the default likelihood "
                 "was fitted to, but this model is of another kind. Leave it out."
             )
-        return given_row(self.units, given)
+        return given_row(self.units, self.rules, given)
 
     def as_samples(self, flat: np.ndarray, fixed: np.ndarray | None = None) -> Any:
         """Flat rows like the data of the fit, with the values of the extended row `fixed`."""
+        known = np.full((1, flat.shape[1]), np.nan)
         if fixed is not None:
-            flat = impose(self.units, flat, fixed)
+            flat, known = impose(self.units, flat, fixed), fixed[:, : self.units.size]
+        flat = enforce(self.rules, flat, known)
         return self.schema.restore(self.units.to_user(flat, rounded=True))
 
     @property

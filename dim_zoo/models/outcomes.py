@@ -35,6 +35,10 @@ class ClassOutcome(keras.layers.Layer):
         """r = log p(y | x, θ) − `log_contrast`."""
         return pick(self.choice(probe(outputs)), y)
 
+    def widened(self, outputs: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        """The outputs whose noise is `factor` times as large beside the scores."""
+        return tf.concat([outputs[..., :1], outputs[..., 1:] / factor], -1)
+
     def contrast(self, outputs: tf.Tensor, seeds: Seeds) -> tf.Tensor:
         """The head's loss on fresh draws of the generator."""
         return self.choice.contrast(outputs, seeds.normal)
@@ -67,6 +71,13 @@ class NumberOutcome(keras.layers.Layer):
         centre, raw = tf.split(tf.stack(tf.split(rest, BRANCHES, -1), -2), 2, -1)
         starts = np.linspace(-1.5, 1.5, BRANCHES, dtype=np.float32)[:, None]
         return choice, starts + centre / 2, tf.nn.softplus(raw - 1) + 1e-3
+
+    def widened(self, outputs: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        """The outputs whose σ are `factor` times as large."""
+        spread = factor * tf.nn.softplus(outputs - 1) + 1e-6
+        raw = 1 + spread + tf.math.log(-tf.math.expm1(-spread))
+        places = np.arange(self.size) - self.branch.size
+        return tf.where((places >= 0) & (places // self.columns % 2 == 1), raw, outputs)
 
     def call(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         """r = log p(y | x, θ) − `log_contrast`."""

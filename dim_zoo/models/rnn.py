@@ -13,10 +13,11 @@ from scipy import special
 
 from dim_zoo.data import strings
 from dim_zoo.data.checks import check_count, check_size
-from dim_zoo.data.rows import Arrays
+from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.inference.step import Batch, Logs
+from dim_zoo.layers import contexts
 from dim_zoo.layers.argmax import choose, log_chance
 from dim_zoo.layers.generators import SequenceGenerator
 from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel, check_positive
@@ -57,6 +58,8 @@ class ImplicitRNN(DiscreteModel):
         ('ab', 'aa')
     """
 
+    stopping_log = "log_loss"
+
     def __init__(
         self,
         posterior: str = "mean_field",
@@ -81,11 +84,27 @@ class ImplicitRNN(DiscreteModel):
         alphabet = strings.find_alphabet(x)
         old = self.layout or {"alphabet": "", "width": 64 if len(alphabet) <= 16 else 128}
         sources = np.array([0, *(old["alphabet"].find(symbol) + 1 or -1 for symbol in alphabet)])
-        self.reassemble(sources, alphabet=alphabet, width=self.width or old["width"])
+        keys = np.empty(0)
+        if sum(map(len, x)) + len(x) <= contexts.MOST_SYMBOLS:
+            keys = contexts.distinct_events(_blocks(strings.encode(x, alphabet)))
+        width = self.width or old["width"]
+        self.reassemble(sources, alphabet=alphabet, width=width, events=len(keys))
         self.longest.assign(max(map(len, x)))
+        if len(keys):
+            self.generator.contexts.keys.assign(keys)
 
-    def build_networks(self, alphabet: str, width: int) -> None:  # type: ignore[override]
-        self.generator = SequenceGenerator(1 + len(alphabet), width, self.posterior)
+    def adapt_to_weights(self, rows: Rows) -> None:
+        if (counter := self.generator.contexts) is not None:
+            blocks = (block for (codes,) in rows.windows() for block in _blocks(codes))
+            counter.counts.assign(sum(counter.tally(block.T) for block in blocks))
+
+    def build_networks(  # type: ignore[override]
+        self,
+        alphabet: str,
+        width: int,
+        events: int = 0,  # format 1 has no counts
+    ) -> None:
+        self.generator = SequenceGenerator(1 + len(alphabet), width, self.posterior, events)
         self.ratio_head = ClassOutcome(1 + len(alphabet))
         signature = [tf.TensorSpec(shape, tf.int32) for shape in ([None, None], [], [])]
         signature.append(tf.TensorSpec([], tf.float32))
@@ -112,20 +131,21 @@ class ImplicitRNN(DiscreteModel):
             raise ValueError("XLA cannot compile the fused LSTM. Leave out `jit_compile`.")
         super().compile(optimizer, **settings)
 
-    def _follow(self, codes: tf.Tensor, seeds: Seeds) -> tuple[tf.Tensor, tf.Tensor]:
+    def _follow(self, codes: tf.Tensor, seeds: Seeds, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """The outputs before each symbol of these strings, and the symbols, `[T, B]`."""
         length = tf.reduce_max(tf.math.count_nonzero(codes >= 0, 1, dtype=tf.int32))
         symbols = tf.transpose(tf.cast(codes[:, :length], tf.int32))
         previous = tf.pad(symbols[:-1], [[1, 0], [0, 0]])
         weights = self.generator.draw(seeds)
-        return self.generator.generate(previous, weights, seeds.normal)[0], symbols
+        learning = symbols if training else None
+        return self.generator.generate(previous, weights, seeds.normal, None, learning)[0], symbols
 
     def head_loss(self, batch: Batch, seeds: Seeds, training: bool) -> tf.Tensor:
-        outputs, symbols = self._follow(batch[0][: HEAD_ROWS // 4], seeds)
+        outputs, symbols = self._follow(batch[0][: HEAD_ROWS // 4], seeds, training)
         return self.ratio_head.contrast(tf.stop_gradient(outputs[symbols >= 0]), seeds)
 
     def variational_loss(self, batch: Batch, seeds: Seeds, training: bool) -> Logs:
-        outputs, symbols = self._follow(batch[0], seeds)
+        outputs, symbols = self._follow(batch[0], seeds, training)
         log_ratio = tf.reduce_sum(self.ratio_head(outputs, symbols), 0)
         lengths = tf.math.count_nonzero(symbols >= 0, 0, dtype=tf.float32)
         kl = (self.kl_weight or DEFAULT_KL_WEIGHT) * self.kl(self.generator)
@@ -241,3 +261,7 @@ class ImplicitRNN(DiscreteModel):
 
     def _batch_size(self, steps: int) -> int:
         return max(1, BATCH_VALUES // (steps * max(self.generator.width, self.ratio_head.size)))
+
+
+def _blocks(codes: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(codes, 1 + codes.size // (BATCH_VALUES // contexts.ORDERS))

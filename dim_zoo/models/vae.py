@@ -14,6 +14,7 @@ from scipy import special
 from dim_zoo.data.checks import check_choice, check_count, check_size
 from dim_zoo.data.images import is_image
 from dim_zoo.data.rows import Arrays, Rows
+from dim_zoo.data.rules import enforce
 from dim_zoo.data.streams import read_features
 from dim_zoo.inference.conditioning import conditioned_noise
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
@@ -362,7 +363,7 @@ class DeepImplicitVAE(DeepLatentModel):
             )
             weights = special.softmax(np.asarray(log_weights, float), 1)
             guess = self.law.guess(output.numpy(), weights, evidence.allowed, rng, draw)
-            return np.where(np.isnan(rows), guess, rows)
+            return enforce(self.rules, np.where(np.isnan(rows), guess, rows), rows)
 
         if (gaps := np.isnan(flat).any(1)).any():
             flat[gaps] = self.in_batches(complete, flat[gaps], copies=IMPUTATION_DRAWS // 4)

@@ -25,6 +25,7 @@ class ImageScheme(Scheme):
     """Convolutions for a grid of pixels from 0 to 1; dense layers for flattened images."""
 
     rate, head_speed, steps, batch_size = 1.5e-3, 1.0, 3000, 64
+    passes = 160  # by then, draws are as near to the training images as new images are
 
     def __init__(self, model: Any, shape: tuple[int, ...], width: int, tags: int) -> None:
         super().__init__(model, shape, width)
@@ -70,10 +71,10 @@ class ImageScheme(Scheme):
 
     def spread_loss(self, x: tf.Tensor, real: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
         """The head judges each draw alone, and so is slow to notice that all are alike."""
-        pairs = tf.matmul(tag, tag, transpose_b=True)
-        pairs *= 1 - tf.eye(tf.shape(x)[0])
-        views = zip(self._views(x), self._views(real))
-        return ENERGY_WEIGHT * sum(energy_distance(drawn, data, pairs) for drawn, data in views)
+        return ENERGY_WEIGHT * sum(
+            energy_distance(drawn, data, tag, lambda s, n=data.shape[-1]: tf.sqrt(s / n + 1e-5))
+            for drawn, data in zip(self._views(x), self._views(real))
+        )
 
     def _views(self, x: tf.Tensor) -> list[tf.Tensor]:
         """`[parts, B, values]` of whole images, and of their tiles."""

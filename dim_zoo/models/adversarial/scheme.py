@@ -33,6 +33,8 @@ class Scheme:
     head_speed: float
     steps: int
     batch_size: int
+    passes = 500
+    """The most passes over few rows that a default fit makes."""
 
     def __init__(self, model: Any, shape: tuple[int, ...], width: int) -> None:
         self.model, self.shape, self.width = model, shape, width

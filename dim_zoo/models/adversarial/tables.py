@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras import layers
 
 from dim_zoo.data.rows import Arrays
+from dim_zoo.inference.objective import energy_distance
 from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.layers import networks
 from dim_zoo.layers.cells import Cells
@@ -24,6 +25,7 @@ WAVES, SHORTEST_WAVE = 32, 20.0
 """How many Fourier features the head has, and the highest frequency among them."""
 BEND = 0.1
 """The generator's network is scaled by this, and so moves slower than the points of the prior."""
+ENERGY_WEIGHT = 5.0
 BLOCK_VALUES, SOME_ROWS = 2**20, 20_000
 
 
@@ -85,7 +87,10 @@ class TableScheme(Scheme):
         size = max(1, BLOCK_VALUES // (self.size + len(units.fields.choice)))
         for i in range(0, len(flat), size):
             start, width = coordinates.boxes(units.read(flat[i : i + size]))
-            blocks.append((start, width, self.nearest(coordinates.point(start, width, 0.5))))
+            cell = np.zeros(len(start), np.int32)
+            if self.model.partition.count > 1:
+                cell = self.nearest(coordinates.point(start, width, 0.5))
+            blocks.append((start, width, cell))
         return tuple(map(np.concatenate, zip(*blocks)))
 
     def real(self, arrays: tuple[tf.Tensor, ...], tag: tf.Tensor, seeds: Seeds) -> tf.Tensor:
@@ -99,6 +104,12 @@ class TableScheme(Scheme):
     def unscale(self, x: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
         scores, levels = self.model.coordinates.fields(self.model.partition.place(x, tag))
         return self.model.units.join(self.model.units.numbers(scores), levels, gaps=True)
+
+    def spread_loss(self, x: tf.Tensor, real: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
+        """The head finds a narrow mode, but not its width. A logarithm weighs all scales alike."""
+        return ENERGY_WEIGHT * energy_distance(
+            x[None], real[None], tag, lambda squares: tf.math.log(squares + LEAST_NOISE**2)
+        )
 
     def judge(self, inputs: list[tf.Tensor], seeds: Seeds, training: bool = False) -> Verdict:
         x, *rest = inputs[: 2 + self.model.encodes]
