@@ -6,6 +6,7 @@ import itertools
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 import dim_zoo as dz
@@ -19,15 +20,17 @@ SEEDS = (1, 2, 3)
 
 
 def vae() -> None:
-    """Log-likelihood of images with one of 4 or 16 pixels lit, in two latent dimensions."""
-    for side, draws, implicit in itertools.product((2, 4), (None, 1), (True, False)):
-        images, scores = np.eye(side**2).reshape(-1, side, side), []
-        for seed in SEEDS:
-            settings = {"importance_samples": draws, "implicit": implicit, "seed": seed}
-            model = dz.DeepImplicitVAE(2, likelihood="bernoulli", **settings)
-            model.fit(np.resize(images, (1024, side, side)), verbose=0)
-            scores.append(model.log_likelihood(images, 5000).mean() + np.log(side**2))
-        print(f"{side**2} images, {draws=}, {implicit=}: off by", np.round(scores, 3), flush=True)
+    """On a ring, y given x has two modes and the mean 0: the error of its imputed value."""
+    for implicit, seed in itertools.product((True, False), SEEDS):
+        rng = np.random.default_rng(seed)
+        angle = rng.uniform(0, 2 * np.pi, 4000)
+        ring = pd.DataFrame({"x": np.cos(angle), "y": np.sin(angle)})
+        ring += rng.normal(0, 0.02, ring.shape)
+        model = dz.DeepImplicitVAE(implicit=implicit, seed=seed)
+        model.fit(ring[:3000], verbose=0)
+        error = np.sqrt(np.mean(model.impute(ring[3000:].assign(y=np.nan)).y ** 2))
+        nats = model.log_likelihood(ring[3000:], 256).mean()
+        print(f"{implicit=}: error {error:.3f}, log-likelihood {nats:.3f}", flush=True)
 
 
 class IdleHead(keras.callbacks.Callback):
@@ -53,7 +56,9 @@ class Gaussian(keras.layers.Layer):
 
     def call(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         spread = tf.nn.softplus(outputs[:, 2:]) + 1e-3
-        return tf.reduce_sum(-tf.square((y - outputs[:, 1:2]) / spread) / 2 - tf.math.log(spread), 1)
+        return tf.reduce_sum(
+            -tf.square((y - outputs[:, 1:2]) / spread) / 2 - tf.math.log(spread), 1
+        )
 
     def draw(self, outputs: tf.Tensor, seeds) -> tf.Tensor:
         spread = tf.nn.softplus(outputs[:, 2:]) + 1e-3

@@ -6,6 +6,7 @@ python -m benchmarks.small_tables [--tables iris wine] [--seeds 5]
 from __future__ import annotations
 
 import argparse
+import itertools
 
 import numpy as np
 from sklearn import datasets
@@ -27,12 +28,23 @@ def _noisy_linear() -> tuple[np.ndarray, np.ndarray]:
     return x, rng.logistic(size=500) < 2 * x[:, :3].sum(1)
 
 
-def _spirals() -> tuple[np.ndarray, np.ndarray]:
-    """Two arms of four turns."""
-    rng, y = np.random.default_rng(0), np.arange(1400) % 2
+def _spirals(turns: int = 4, rows: int = 1400, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Two arms within the unit circle."""
+    rng, y = np.random.default_rng(seed), np.arange(rows) % 2
     radius = np.sqrt(rng.random(len(y)))
-    arms = radius * np.exp(1j * np.pi * (8 * radius + y))
+    arms = radius * np.exp(1j * np.pi * (2 * turns * radius + y))
     return np.c_[arms.real, arms.imag] + rng.normal(0, 0.02, (len(y), 2)), y
+
+
+def spirals() -> None:
+    """Accuracy from 1,000 rows, and the share of points 2 to 10 radii away that get over 0.99."""
+    for turns, seed in itertools.product((2, 3, 4), (1, 2, 3)):
+        (x, y), model = _spirals(turns, 3000, seed), dz.BayesianGAN(seed=seed)
+        model.fit(x[:1000], y[:1000], verbose=0)
+        far = x / np.linalg.norm(x, axis=1, keepdims=True) * np.linspace(2, 10, len(x))[:, None]
+        right = np.mean(model.predict_classes(x[1000:]) == y[1000:])
+        sure = np.mean(model.predict(far).max(1) > 0.99)
+        print(f"{turns} turns: right {right:.3f}, sure far away {sure:.3f}", flush=True)
 
 
 TABLES = {
@@ -54,6 +66,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
+    if "spirals" in args.tables:
+        spirals()
     for name in args.tables:
         x, y = TABLES[name]()
         for title, make in {"gan": dz.BayesianGAN, "mlp": _default_mlp}.items():

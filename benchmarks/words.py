@@ -70,14 +70,13 @@ def kneser_ney(train: list[str], test: list[str]) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    for count in (8000, None):
-        for seed in (1, 2, 3):
-            train, test = split(count, seed)
-            model, start = dz.ImplicitRNN(seed=seed), time.perf_counter()
-            model.fit(train, verbose=0)
-            seconds = time.perf_counter() - start
-            ours, gram = bits(model.log_likelihood(test), test), bits(kneser_ney(train, test), test)
-            print(
-                f"{len(train)} words, seed {seed}: {ours} in {seconds:.0f} s; 5-gram {gram}",
-                flush=True,
-            )
+    for seed in (1, 2, 3):
+        train, test = split(8000, seed)
+        model, start = dz.ImplicitRNN(seed=seed), time.perf_counter()
+        model.fit(train, verbose=0)
+        seconds = time.perf_counter() - start
+        ours, gram = bits(model.log_likelihood(test), test), bits(kneser_ney(train, test), test)
+        print(
+            f"{len(train)} words, seed {seed}: {ours} in {seconds:.0f} s; 5-gram {gram}",
+            flush=True,
+        )

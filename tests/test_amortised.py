@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import assert_close, normal, normal_model, normal_posterior
 from scipy import special, stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, normal, normal_model, normal_posterior
 
 PRIOR = {"slope": tfd.Normal(0.0, 1.0), "level": tfd.Normal(0.0, 1.0)}
 COVARIANCE = np.array([[1, 0.8], [0.8, 1]])

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from cases import fit
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
 from dim_zoo.simulation.answer import train
 from dim_zoo.simulation.families import Flow, Gaussian
+from tests.cases import fit
 
 
 @pytest.mark.parametrize("posterior", ["auto", "gaussian"])

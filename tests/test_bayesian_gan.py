@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 
 import dim_zoo as dz
 from dim_zoo.data import labels
+from dim_zoo.models.outcomes import NumberOutcome
 
 NAMES = np.array(["ant", "bee", "cat"])
 DIGITS, NUMBERS = load_digits(return_X_y=True)
@@ -111,6 +112,23 @@ def test_numeric_targets_keep_their_modes(tmp_path):
     np.testing.assert_allclose(np.abs(draws).std(0), 15, rtol=0.25)
     np.testing.assert_allclose(model.predict([-1, 1]), draws.mean(0), atol=12)
     np.testing.assert_allclose(model.uncertainty([-1, 1])["total"], draws.var(0), rtol=0.08)
+
+
+def test_thresholds_in_single_columns_are_found():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(2000, 8))
+    y = (np.floor(6 * x[:, 0]) % 2 == 0) & (x[:, 1] > 0.2)
+    model = dz.BayesianGAN()
+    model.fit(x[:1000], y[:1000], verbose=0)
+    assert np.mean(model.predict_classes(x[1000:]) == y[1000:]) > 0.93
+
+
+def test_widening_scales_the_noise_and_nothing_else():
+    outcome = NumberOutcome(3)
+    outputs = np.random.default_rng(0).normal(size=(5, outcome.size)).astype("float32")
+    before, after = outcome.split(outputs), outcome.split(outcome.widened(outputs, 2.0))
+    for old, new, factor in zip(before, after, (1, 1, 2)):
+        np.testing.assert_allclose(new, factor * old, atol=2e-3)
 
 
 def test_several_targets_follow_their_inputs():

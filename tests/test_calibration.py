@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from cases import on_grid
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -14,6 +13,7 @@ from dim_zoo.simulation.calibration.tilt import fit_tilt
 from dim_zoo.simulation.mixture import fit_gaussian
 from dim_zoo.simulation.polynomials import Points
 from dim_zoo.simulation.posterior import head_error
+from tests.cases import on_grid
 
 
 def points(beta):

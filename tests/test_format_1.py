@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import assert_close, normal_posterior
 
 import dim_zoo as dz
+from tests.cases import assert_close, normal_posterior
 from tests.format_1 import write_neural
 from tests.format_1.write import cases, normal, outputs
 

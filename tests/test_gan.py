@@ -81,6 +81,7 @@ def test_training_resolves_a_turned_grid(form):
     model.fit(x, verbose=0)
     score = TURNED_GRID.score(model.sample(10_000))
     assert score["modes"] == 25 and score["near"] > 0.95
+    assert 0.7 < score["narrowest"] <= score["widest"] < 1.5
 
 
 def test_the_gaussians_checkpoint_covers_its_grid_and_learns_the_modes_of_a_ring():
@@ -129,6 +130,16 @@ def test_the_fashion_checkpoint_adapts_to_digits():
     drawn = model.sample(100)
     assert drawn.shape == (100, 28, 28) and drawn.min() >= 0 and 200 < drawn.max() <= 255
     assert generative.plot_interpolations(model).axes[0].images
+
+
+@pytest.mark.scale
+def test_fine_tuning_gives_new_digits():
+    model = dz.load("gan_fashion_mnist")
+    model.fit(DIGITS, verbose=0)
+    drawn = model.sample(1000, seed=0)
+    distances = nearest(drawn, DIGITS)
+    assert np.mean(distances < NEAR) < 0.01 and np.mean(nearest(drawn) < NEAR) < 0.05
+    assert 0.85 < np.median(distances) / np.median(nearest(DIGITS)) < 1.15
 
 
 def test_the_fashion_checkpoint_draws_varied_images_of_each_class():

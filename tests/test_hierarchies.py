@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import assert_close, normal_model
 from scipy import special, stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, normal_model
 
 PRIOR = {
     "typical": tfd.Normal(0.0, 1.0),

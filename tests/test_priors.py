@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 import tensorflow_probability as tfp
-from prior_checks import check_draws, check_jacobian
 
 from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.prior.tfp_config import describe, rebuild
+from tests.prior_checks import check_draws, check_jacobian
 
 tfd, tfb = tfp.distributions, tfp.bijectors
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
-from prior_checks import check_draws, check_gradient, check_jacobian, check_reloading
 from scipy import special, stats
 
 import dim_zoo as dz
 from dim_zoo.simulation.prior import Prior
+from tests.prior_checks import check_draws, check_gradient, check_jacobian, check_reloading
 
 tfd, tfb = tfp.distributions, tfp.bijectors
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prior_checks import check_draws, check_gradient, check_jacobian, check_reloading
 from scipy import stats
 
 from dim_zoo.simulation.prior import Prior
+from tests.prior_checks import check_draws, check_gradient, check_jacobian, check_reloading
 
 
 class Rising(stats.rv_continuous):

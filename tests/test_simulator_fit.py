@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from cases import assert_close, normal, normal_model, normal_posterior
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, normal, normal_model, normal_posterior
 
 X = np.random.default_rng(0).integers(-1, 3, 40)
 BRIEF = {"epochs": 2, "steps_per_epoch": 50, "verbose": 0}

@@ -5,13 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cases import assert_close, fit, normal, normal_model
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
 from benchmarks import decisions
 from benchmarks.problems import score
+from tests.cases import assert_close, fit, normal, normal_model
 
 DECISION_PRIOR = {"b": tfd.Uniform(decisions.LOW, decisions.HIGH)}
 TRIALS = decisions.simulate(np.tile([1, 1.5, 0.5, 0.3], (400, 1)), np.random.default_rng(0))

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from cases import assert_close, fit
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, fit
 
 
 def test_levels_with_covariates_shrink_as_they_should(tmp_path):

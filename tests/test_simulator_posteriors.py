@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from cases import assert_close, fit, normal, normal_model, normal_posterior, on_grid
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, fit, normal, normal_model, normal_posterior, on_grid
 
 
 def noise(*shape, seed=0):

@@ -3,11 +3,11 @@
 import keras
 import numpy as np
 import pytest
-from cases import assert_close, fit, normal, normal_model, normal_posterior
 from scipy import stats
 from tensorflow_probability import distributions as tfd
 
 import dim_zoo as dz
+from tests.cases import assert_close, fit, normal, normal_model, normal_posterior
 
 X = 1 + np.random.default_rng(0).standard_normal(200)
 

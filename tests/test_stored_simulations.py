@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import assert_close, normal, normal_model, normal_posterior, on_grid
 from scipy import special, stats
 from tensorflow_probability import distributions as tfd
 
@@ -11,6 +10,7 @@ import dim_zoo as dz
 from dim_zoo.simulation.prior import Prior
 from dim_zoo.simulation.stored import share_beyond
 from dim_zoo.simulation.table import Table
+from tests.cases import assert_close, normal, normal_model, normal_posterior, on_grid
 
 PRIOR = {"mean": tfd.Normal(0.0, 3.0)}
 MIXED = Prior({"rate": tfd.LogNormal(0.0, 1.0), "weights": tfd.Normal(np.zeros(2), 1.0)})

@@ -29,6 +29,7 @@ NAMES = [
     "gan_gaussians",
     "lotka_volterra",
     "rnn_grammar",
+    "rnn_words",
     "sir",
     "stochastic_volatility",
     "vae_fashion_mnist",

@@ -17,6 +17,8 @@ from dim_zoo.data.strings import MAX_SYMBOLS
 
 ORDERS = 7
 """Contexts of one to this many symbols are counted."""
+GAIN = 0.3
+"""Slows the gates, each of which moves a whole score."""
 MOST_SYMBOLS = 2**20
 """Longer data get no counts: they would fill the file, and the network needs them less."""
 BASE, PRIME = MAX_SYMBOLS + 3, 2**50 - 27
@@ -76,7 +78,7 @@ class ContextCounts(keras.layers.Layer):
         features = tf.stack([tf.math.log1p(counts), counts / (1 + tf.gather(totals, owner))], 1)
         evidence = tf.reshape(tf.math.log1p(totals) / 4, (-1, ORDERS))
         gates = tf.reshape(self.gates(tf.concat([z, evidence], 1)), (-1, 2))
-        terms = 0.3 * tf.reduce_sum(tf.gather(gates, owner) * features, 1)
+        terms = GAIN * tf.reduce_sum(tf.gather(gates, owner) * features, 1)
         symbol = tf.cast(tf.gather(self.keys.value, places) % BASE, tf.int32)
         cells, rows = owner // ORDERS * self.symbols + symbol, tf.shape(z)[0]
         sums = tf.math.unsorted_segment_sum(terms, cells, rows * self.symbols)

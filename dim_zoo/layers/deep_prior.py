@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from dim_zoo.data.checks import check_count
 from dim_zoo.layers.bayesian import BayesianDense, check_posterior, weight_penalty
+from dim_zoo.layers.gated import silu
 
 
 def normal_log_density(noise: tf.Tensor, log_scale: tf.Tensor | float = 0.0) -> tf.Tensor:
@@ -49,8 +50,8 @@ class ConditionalNormal(keras.layers.Layer):
 
     def __init__(self, inputs: int, outputs: int, width: int, posterior: str = "point") -> None:
         super().__init__()
-        self.first = BayesianDense(width, "silu", posterior)
-        self.second = BayesianDense(width, "silu", posterior)
+        self.first = BayesianDense(width, silu, posterior)
+        self.second = BayesianDense(width, silu, posterior)
         self.last = BayesianDense(2 * outputs, None, posterior, kernel_initializer="zeros")
         for layer, size in ((self.first, inputs), (self.second, width), (self.last, width)):
             layer.build((None, size))

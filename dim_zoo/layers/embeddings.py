@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from dim_zoo.data.observations import RowShapes
-from dim_zoo.layers.gated import GatedNetwork
+from dim_zoo.layers.gated import GatedNetwork, silu
 
 MIN_SERIES = 8
 """An observation at least this long is also read as a series."""
@@ -103,7 +103,7 @@ class Embedding(keras.Layer):
 
 def _shaped_network(shape: tuple[int, ...], channels: int) -> Any:
     if len(shape) == 3:
-        layers = [keras.layers.Conv2D(n, 3, 2, "same", activation="silu") for n in (8, 16)]
+        layers = [keras.layers.Conv2D(n, 3, 2, "same", activation=silu) for n in (8, 16)]
         return keras.Sequential([*layers, keras.layers.AveragePooling2D(2, 2, "same")])
     if len(shape) in (1, 2) and shape[0] >= MIN_SERIES:
         return SeriesEmbedding(shape[0], channels * math.prod(shape[1:]))

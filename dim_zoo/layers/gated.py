@@ -47,6 +47,7 @@ class GatedNetwork(keras.Layer):
         return value * silu(gate)
 
 
+@keras.saving.register_keras_serializable("dim_zoo")
 def silu(x: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's own works its sigmoid out again for the gradient, and traces slowly."""
+    """TensorFlow's own traces slowly, and its custom gradient keeps each graph alive for ever."""
     return x * tf.sigmoid(x)

@@ -139,7 +139,7 @@ class LabelGenerator(keras.layers.Layer):
                 mine.set_weights(theirs.get_weights())
         if self.local is not None:
             self.neighbourhoods.set_weights(old.neighbourhoods.get_weights())
-        if self.curves is not None:
+        if self.curves is not None and old.curves is not None:
             self.curves.set_weights(old.curves.get_weights())
             self.bends.set_weights(old.bends.get_weights())
         if sources is None:

@@ -6,6 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from dim_zoo.layers.gated import silu
+
 CANDIDATES = 8
 
 
@@ -17,7 +19,7 @@ class Labeller(keras.layers.Layer):
 
     def __init__(self, classes: int, latent_dim: int, width: int) -> None:
         super().__init__()
-        self.hidden, self.last = keras.layers.Dense(width, "silu"), keras.layers.Dense(classes)
+        self.hidden, self.last = keras.layers.Dense(width, silu), keras.layers.Dense(classes)
         self.hidden.build((None, latent_dim))
         self.last.build((None, width))
         self.means = self.add_weight((classes, latent_dim), "zeros", trainable=False)
@@ -31,14 +33,14 @@ class Labeller(keras.layers.Layer):
         """The log chance of each class."""
         return tf.nn.log_softmax(self.last(self.hidden(z)))
 
-    def adapt(self, z: np.ndarray, places: np.ndarray) -> None:
+    def adapt(self, z: np.ndarray, places: np.ndarray, weights: np.ndarray | None) -> None:
         """Fit each class's law to its codes, with one row's worth of the pooled covariance."""
         members = [z[places == place] for place in range(self.means.shape[0])]
         means = np.array([part.mean(0) if len(part) else z.mean(0) for part in members])
         pooled = np.atleast_2d(np.cov((z - means[places]).T)) + 1e-6 * np.eye(z.shape[1])
         squares = [(part - mean).T @ (part - mean) + pooled for part, mean in zip(members, means)]
         counts = np.array([max(1, len(part)) for part in members])[:, None, None]
-        self.share.assign(np.bincount(places, minlength=len(means)) / len(z))
+        self.share.assign((masses := np.bincount(places, weights, len(means))) / masses.sum())
         self.means.assign(means)
         self.roots.assign(np.linalg.cholesky(np.array(squares) / counts))
 

@@ -90,7 +90,7 @@ class ImplicitRNN(DiscreteModel):
         width = self.width or old["width"]
         self.reassemble(sources, alphabet=alphabet, width=width, events=len(keys))
         self.longest.assign(max(map(len, x)))
-        if len(keys):
+        if self.generator.contexts is not None:
             self.generator.contexts.keys.assign(keys)
 
     def adapt_to_weights(self, rows: Rows) -> None:
@@ -131,7 +131,9 @@ class ImplicitRNN(DiscreteModel):
             raise ValueError("XLA cannot compile the fused LSTM. Leave out `jit_compile`.")
         super().compile(optimizer, **settings)
 
-    def _follow(self, codes: tf.Tensor, seeds: Seeds, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    def _follow(
+        self, codes: tf.Tensor, seeds: Seeds, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """The outputs before each symbol of these strings, and the symbols, `[T, B]`."""
         length = tf.reduce_max(tf.math.count_nonzero(codes >= 0, 1, dtype=tf.int32))
         symbols = tf.transpose(tf.cast(codes[:, :length], tf.int32))

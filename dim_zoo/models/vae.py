@@ -24,6 +24,7 @@ from dim_zoo.inference.step import Batch, Logs
 from dim_zoo.inference.tracing import traced
 from dim_zoo.layers import networks
 from dim_zoo.layers.deep_prior import ConditionalNormal, normal_log_density
+from dim_zoo.layers.gated import silu
 from dim_zoo.layers.implicit_encoder import Code, ImplicitEncoder, Mixture, NoiseRatioHead
 from dim_zoo.layers.labeller import Labeller
 from dim_zoo.layers.likelihoods import LIKELIHOODS, ColumnLikelihood, PixelLikelihood
@@ -171,17 +172,17 @@ class DeepImplicitVAE(DeepLatentModel):
         elif self.own_encoder is not None:
             features = networks.plug_in(self.own_encoder, x, sides, "encoder")
         elif convolve:
-            features = networks.downsample(x, sides, width, "silu")
+            features = networks.downsample(x, sides, width, silu)
         else:
-            features = networks.residual(x, width, self.hidden_layers, "silu")
+            features = networks.residual(x, width, self.hidden_layers, silu)
         if self.own_decoder is not None:
             output = networks.plug_in(self.own_decoder, z, (latent_dim,), "decoder")
             output = networks.sized(output, self.law.output_size)
         elif convolve:
-            output = networks.upsample(z, sides, self.law.output_size // size, width, "silu")
+            output = networks.upsample(z, sides, self.law.output_size // size, width, silu)
         else:
             hidden = networks.residual(
-                z, width, self.hidden_layers + TABLE_DEPTH * self.has_fields, "silu"
+                z, width, self.hidden_layers + TABLE_DEPTH * self.has_fields, silu
             )
             output = keras.layers.Dense(self.law.output_size)(hidden)
         self.input_mean = self.add_weight((self.law.input_size,), "zeros", trainable=False)
@@ -204,13 +205,13 @@ class DeepImplicitVAE(DeepLatentModel):
     def finish(self, rows: Rows) -> None:
         if not self.labelled:
             return
-        arrays, seeds = next(rows.windows()), Seeds(self.seed, "classes", 0)
+        (arrays, weights), seeds = next(rows.weighted_windows()), Seeds(self.seed, "classes", 0)
 
         def codes(*batch: np.ndarray) -> tf.Tensor:
             code = self._code(self.law.observe(batch, seeds())[0])
             return self.encoder.place(code, self._mix(code, seeds)[1].v)
 
-        self.labeller.adapt(self.in_batches(codes, *arrays).astype(float), arrays[-1])
+        self.labeller.adapt(self.in_batches(codes, *arrays).astype(float), arrays[-1], weights)
 
     def read(self, x: Any, y: Any) -> Arrays:
         places, arrays = self.read_labels(x, y), self.law.read(self.units.flatten(x))

@@ -14,6 +14,7 @@ from dim_zoo.data.rows import Arrays
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.layers import networks
 from dim_zoo.layers.cells import Cells
+from dim_zoo.layers.gated import silu
 from dim_zoo.models.adversarial.scheme import Scheme, Verdict, with_tag
 
 CELLS = 128
@@ -53,7 +54,7 @@ class CellScheme(Scheme):
             return layers.Dense(self.size)(
                 networks.residual(given, self.width, depth + 1, "leaky_relu")
             )
-        hidden = networks.stack(given, self.width, depth, "silu")
+        hidden = networks.stack(given, self.width, depth, silu)
         return layers.Add()([layers.Dense(self.size)(z), layers.Dense(self.size)(hidden)])
 
     def _features(self, name: str, x: Any, tag: Any) -> Any:

@@ -71,10 +71,11 @@ class ImageScheme(Scheme):
 
     def spread_loss(self, x: tf.Tensor, real: tf.Tensor, tag: tf.Tensor) -> tf.Tensor:
         """The head judges each draw alone, and so is slow to notice that all are alike."""
-        return ENERGY_WEIGHT * sum(
-            energy_distance(drawn, data, tag, lambda s, n=data.shape[-1]: tf.sqrt(s / n + 1e-5))
-            for drawn, data in zip(self._views(x), self._views(real))
-        )
+
+        def distance(drawn: tf.Tensor, data: tf.Tensor) -> tf.Tensor:
+            return energy_distance(drawn, data, tag, lambda s: tf.sqrt(s / data.shape[-1] + 1e-5))
+
+        return ENERGY_WEIGHT * sum(map(distance, self._views(x), self._views(real)))
 
     def _views(self, x: tf.Tensor) -> list[tf.Tensor]:
         """`[parts, B, values]` of whole images, and of their tiles."""

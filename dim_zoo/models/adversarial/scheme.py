@@ -11,6 +11,7 @@ import tensorflow as tf
 from dim_zoo.data.rows import Arrays
 from dim_zoo.inference.seeds import Seeds
 from dim_zoo.layers import networks, tensor_units
+from dim_zoo.layers.gated import silu
 
 
 class Verdict(NamedTuple):
@@ -103,7 +104,7 @@ class Scheme:
 
     def joint_term(self, features: Any, z: Any) -> Any:
         """The part of the log ratio of (x, z) that is due to z."""
-        both = keras.layers.Concatenate()([features, keras.layers.Dense(self.width, "silu")(z)])
+        both = keras.layers.Concatenate()([features, keras.layers.Dense(self.width, silu)(z)])
         return keras.layers.Dense(1)(keras.layers.Dense(self.width, "leaky_relu")(both))
 
     def verdict(self, outputs: dict[str, tf.Tensor]) -> Verdict:

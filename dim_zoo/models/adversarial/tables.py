@@ -16,6 +16,7 @@ from dim_zoo.inference.seeds import Seeds, generator
 from dim_zoo.layers import networks
 from dim_zoo.layers.cells import Cells
 from dim_zoo.layers.coordinates import Coordinates
+from dim_zoo.layers.gated import silu
 from dim_zoo.layers.points import Points
 from dim_zoo.models.adversarial.scheme import Scheme, Verdict, with_tag
 
@@ -56,17 +57,17 @@ class TableScheme(Scheme):
         if model.encodes:
             outputs["joint"] = self.joint_term(features, z)
             own = model.own_encoder is not None
-            read = self.own_reader("encoder", x) if own else self._hidden(x, "silu")
+            read = self.own_reader("encoder", x) if own else self._hidden(x, silu)
             model.encoder = keras.Model(x, layers.Dense(2 * z.shape[1])(read))
         model.ratio_head = keras.Model([detail, x, tag, z][: 3 + model.encodes], outputs)
 
-    def _hidden(self, x: Any, activation: str) -> Any:
+    def _hidden(self, x: Any, activation: Any) -> Any:
         return networks.residual(x, self.width, self.model.hidden_layers, activation)
 
     def _generator(self, z: Any, tag: Any) -> Any:
         if self.model.own_generator is not None:
             return self.own_generator(z, tag)
-        bend = layers.Dense(self.size)(self._hidden(with_tag(z, tag), "silu"))
+        bend = layers.Dense(self.size)(self._hidden(with_tag(z, tag), silu))
         if z.shape[1] < self.size:
             z = layers.Dense(self.size, kernel_initializer="orthogonal")(z)
         return z[:, : self.size] + (BEND if self.model.points else 1.0) * bend

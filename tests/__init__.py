@@ -1,0 +1,1 @@
+"""A package, so that a `tests` folder which some library has installed cannot hide these."""
