@@ -27,15 +27,16 @@ import dim_zoo as dz
 TABLES = {
     "cells": ("modeldata", "class"),
     "OJ": ("ISLR", "Purchase"),
-    "HMDA": ("AER", "deny"),
+    "SwissLabor": ("AER", "participation"),
     "Sacramento": ("modeldata", "price"),
     "quakes": ("datasets", "mag"),
     "ames": ("modeldata", "Sale_Price"),
+    "HMDA": ("AER", "deny"),
     "mlc_churn": ("modeldata", "churn"),
     "hpc_data": ("modeldata", "class"),
     "concrete": ("modeldata", "compressive_strength"),
 }
-"""The defaults were chosen with the last three in view."""
+"""The defaults were chosen with the last four in view."""
 
 
 def load(package: str, name: str) -> pd.DataFrame:

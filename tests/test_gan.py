@@ -9,7 +9,9 @@ import dim_zoo as dz
 from benchmarks.fashion_judge import NEAR, nearest, speckle
 from benchmarks.mixtures import GRID, LAYOUTS, TURNED_GRID
 from dim_zoo.diagnostics import generative
+from dim_zoo.inference.objective import energy_distance
 from dim_zoo.inference.seeds import Seeds
+from dim_zoo.models.adversarial import tables
 from tests.test_vae import DIGITS
 
 
@@ -25,13 +27,25 @@ def normal_gan(mean, **settings):
 
 
 @pytest.mark.parametrize(("tempering", "by_scale"), [(1.0, -0.64), (0.0, 0.0)])
-def test_the_gradient_is_that_of_the_kl_divergence(tempering, by_scale):
+def test_the_gradient_is_that_of_the_kl_divergence(tempering, by_scale, monkeypatch):
     # At m = 0.8 and s = 1, KL(q ‖ p) has slopes m and −m² in m and s; KL(p ‖ q) has m and 0.
+    monkeypatch.setattr(tables, "ENERGY_WEIGHT", 0.0)
     model = normal_gan(0.8, tempering=tempering)
     with tf.GradientTape() as tape:
         loss = model.variational_loss(model.read(np.zeros(50_000), None), Seeds(0, "t", 0), True)
     slopes = [part.numpy().item() for part in tape.gradient(loss, model.own_generator.weights)]
     assert slopes == pytest.approx([by_scale, 0.8], abs=0.02)
+
+
+def test_the_energy_distance_pulls_towards_the_data_and_vanishes_there():
+    data, noise = np.random.default_rng(0).normal(size=(2, 1, 2000, 1)).astype("float32")
+    for mean, slope in ((0.0, 0.0), (1.0, 2 * (2 * stats.norm.cdf(0.5**0.5) - 1))):
+        shift = tf.Variable(mean)
+        with tf.GradientTape() as tape:
+            loss = energy_distance(
+                noise + shift, data, tf.ones((2000, 1)), lambda s: tf.sqrt(s + 1e-5)
+            )
+        assert float(tape.gradient(loss, shift)) == pytest.approx(slope, abs=0.07)
 
 
 def test_rejection_moves_samples_to_the_data():

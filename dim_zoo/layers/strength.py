@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 HELD_SHARE, MOST_HELD = 0.2, 2000
-GAIN = 0.03
+GAIN = 0.1
 """How far the log of the weight moves in one step, for each nat by which the labels fall short."""
 SLACK = 0.5
 """A shortfall of less than SLACK / √(rows held back) is put down to chance."""

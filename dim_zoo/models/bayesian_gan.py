@@ -43,7 +43,7 @@ DRAWS = 16
 CODE_LENGTH = 32
 """The radial basis is fitted to at most this many indicators; further classes share them."""
 LINEAR_KL_WEIGHT = 0.5
-HOLDING = 0.6
+HOLDING = 0.75
 """The share of a fit during which some rows are held back, to set the weight of the KL term."""
 
 

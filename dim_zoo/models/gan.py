@@ -32,6 +32,8 @@ CHOICE_TEMPERING = 0.25
 """The tempering of the weights that the chances of the points follow, which cannot be 0."""
 PRIOR_DRAWS = 256
 """The least draws from which the prior's moments are taken in a step."""
+PAIRED_ROWS = 512
+"""The most rows of a batch that are compared in pairs."""
 LABEL_WEIGHT = 0.2
 """The weight of a draw's cross-entropy under the head's classifier, in the generator's loss."""
 CANDIDATES = 16
@@ -214,7 +216,8 @@ class ImplicitPriorGAN(DeepLatentModel):
         loss -= tf.reduce_sum(surplus * (log_chance - tf.stop_gradient(log_chance)))
         if self.depth > 1:  # left to the head alone, the prior shrinks to a few directions
             loss += collapse_penalty(u)
-        loss += self.scheme.spread_loss(x, self.scheme.real(batch[:-1], tag, seeds), tag)
+        real = self.scheme.real(batch[:-1], tag, seeds)
+        loss += self.scheme.spread_loss(*(part[:PAIRED_ROWS] for part in (x, real, tag)))
         if self.labelled:
             loss += LABEL_WEIGHT * _cross_entropy(tag, verdict.logits)
         if self.encodes:
