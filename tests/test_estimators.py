@@ -23,7 +23,7 @@ def test_a_cloned_pipeline_learns_a_rule_of_text_and_numbers():
 def test_the_regressor_reads_a_few_whole_numbers_as_amounts():
     x = np.random.default_rng(0).uniform(0, 4, (500, 1))
     predicted = dz.BayesianGANRegressor(epochs=5).fit(x, x.round()).predict([[1.0], [3.0]])
-    np.testing.assert_allclose(predicted, [[1], [3]], atol=0.25)
+    np.testing.assert_allclose(predicted, [[1], [3]], atol=0.15)
 
 
 @pytest.mark.scale

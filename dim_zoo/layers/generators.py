@@ -188,7 +188,7 @@ class SequenceGenerator(keras.layers.Layer):
     ) -> tuple[tf.Tensor, Any]:
         """The outputs `[T, B, 1 + symbols]` after each of `previous`, and the last state.
 
-        When `learning` those strings, the counts leave them out, and z has dropout.
+        When `learning` those strings, the counts leave them out, and z has Gaussian dropout.
         """
         embedding, (kernel, bias), last = weights
         inputs = tf.gather(embedding, tf.maximum(previous, 0))

@@ -196,7 +196,8 @@ class Units(RowUnits):
         chosen = columns & (self.whole.numpy() > 0)
         if not chosen.any():
             return x.astype(np.float64)
-        return x + chosen * np.random.default_rng(0).uniform(-0.5, 0.5, x.shape)
+        # A plain seed would repeat the very numbers from which a user's data were drawn.
+        return x + chosen * np.random.default_rng(list(b"dequantise")).uniform(-0.5, 0.5, x.shape)
 
     def log_jacobian(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """For each flat row, the log slope of `to_network`, summed over the chosen columns."""

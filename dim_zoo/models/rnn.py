@@ -36,10 +36,11 @@ class ImplicitRNN(DiscreteModel):
 
         weights:    θ ~ Normal prior,  q(θ) mean-field or a point mass
         generator:  z_t = LSTM(embedding(x_{t−1}) + 0.1 ε_t, z_{t−1})
-                    x_t = argmax_k μ_k(z_t) + σ(z_t) ε_{t,k}, over the alphabet and an end mark
+                    x_t = argmax_k μ_k(z_t, counts) + σ(z_t) ε_{t,k}, over symbols and an end
         head:       r(x_t, z_t, θ) = log p(x_t | z_t, θ) − log(1 / K), from the generator's symbols
         objective:  Σ_n Σ_t E r(x_{n,t}, z_{n,t}, θ) − kl_weight · KL(q(θ) ‖ p(θ))
 
+    The counts say what followed the last few symbols in the training strings.
     Both steps are implicit. In training, z is drawn from the generator as it reads a string of the
     data, so the densities of z cancel from the ratio.
 
