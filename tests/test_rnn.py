@@ -76,6 +76,16 @@ def test_the_generator_learns_nothing_unless_the_head_does():
         np.testing.assert_allclose(after, before, atol=1e-12)
 
 
+def test_few_strings_are_not_learned_by_heart():
+    chances = [0.5, 0.2, 0.1, 0.1, 0.05, 0.05]
+    letters = np.random.default_rng(0).choice(list("abcdef"), (400, 8), p=chances)
+    words, model = ["".join(row) for row in letters], dz.ImplicitRNN(width=32)
+    model.fit(words[:100], verbose=0)
+    nats = -model.log_likelihood(words[100:]).mean()
+    assert 8 * stats.entropy(chances) < nats + 0.3 and nats < 8 * np.log(6)
+    assert np.isin(model.sample(500), words[:100]).mean() < 0.1
+
+
 def test_the_checkpoint_learns_a_new_symbol_and_keeps_the_old():
     model = dz.load("rnn_grammar")
     assert np.mean([ARITHMETIC.holds(text) for text in model.sample(1000)]) > 0.99

@@ -23,7 +23,8 @@ from dim_zoo.layers.generators import SequenceGenerator
 from dim_zoo.models.discrete import HEAD_ROWS, DiscreteModel, check_positive
 from dim_zoo.models.outcomes import ClassOutcome
 
-DEFAULT_KL_WEIGHT = 0.1
+LEAST_KL_WEIGHT, FEW_STRINGS = 0.1, 30
+"""The default weight of the KL term is 1 up to so few strings, and then falls as 1 / N."""
 SAMPLE_DRAWS, PREDICT_DRAWS = 32, 8
 """How many draws of the weights one call is spread over."""
 BATCH_VALUES = 2**21
@@ -47,7 +48,7 @@ class ImplicitRNN(DiscreteModel):
     Args:
         posterior: "mean_field" or "point".
         width: the size of z; by default 64, or 128 for more than 16 symbols.
-        kl_weight: 1 is the paper's objective; the default is 0.1.
+        kl_weight: 1 is the paper's objective; the default falls from 1 to 0.1 with more strings.
         temperature: the weight of q's entropy within the KL term; below 1, q is narrower.
         seed: fixes the initial weights, the batches and all noise.
 
@@ -120,7 +121,10 @@ class ImplicitRNN(DiscreteModel):
         return strings.as_strings(x)
 
     def default_plan(self, observations: int) -> tuple[int, int]:
-        batch_size = min(64, max(4, self._batch_size(int(self.longest.numpy()) + 1)))
+        # A small share of few strings: the counts must hold the others, and an epoch not overfit.
+        batch_size = max(
+            4, min(64, observations // 16, self._batch_size(int(self.longest.numpy()) + 1))
+        )
         steps = max(640, 20 * math.sqrt(observations))
         return self.epochs_for(steps, observations, batch_size), batch_size
 
@@ -151,7 +155,8 @@ class ImplicitRNN(DiscreteModel):
         outputs, symbols = self._follow(batch[0], seeds, training)
         log_ratio = tf.reduce_sum(self.ratio_head(outputs, symbols), 0)
         lengths = tf.math.count_nonzero(symbols >= 0, 0, dtype=tf.float32)
-        kl = (self.kl_weight or DEFAULT_KL_WEIGHT) * self.kl(self.generator)
+        default = tf.clip_by_value(FEW_STRINGS / self.row_count(), LEAST_KL_WEIGHT, 1.0)
+        kl = (self.kl_weight or default) * self.kl(self.generator)
         return {
             "loss": self.objective(log_ratio, kl, training),
             "log_loss": -tf.reduce_mean(log_ratio + lengths * self.ratio_head.log_contrast),
