@@ -141,3 +141,17 @@ def test_the_density_of_a_column_is_in_its_own_units():
     scrambled(model.encoder, 0.01)
     grid = np.linspace(x.min() - 3 * np.ptp(x), x.max() + 3 * np.ptp(x), 3000)
     assert np.trapezoid(np.exp(model.log_likelihood(grid, 64)), grid) == pytest.approx(1, abs=0.04)
+
+
+def test_imputation_keeps_a_mode_that_the_encoder_has_dropped():
+    rng = np.random.default_rng(0)
+    angle = rng.uniform(0, 2 * np.pi, 1000)
+    ring = pd.DataFrame({"x": np.cos(angle), "y": np.sin(angle)}) + rng.normal(0, 0.05, (1000, 2))
+    model = dz.DeepImplicitVAE()
+    model.fit(ring, epochs=1, steps_per_epoch=600, verbose=0)
+    kernel, bias = model.encoder.summary.get_weights()
+    bias[:2], bias[2:4] = model.encode(pd.DataFrame({"x": [0.0], "y": [1.0]})), -4
+    model.encoder.summary.set_weights([0 * kernel, bias])  # now it knows the top alone
+    rows = pd.DataFrame({"x": np.zeros(300), "y": np.nan})
+    drawn = model.impute(rows, draw=True).y
+    assert np.mean(drawn > 0) == pytest.approx(0.5, abs=0.2) and drawn.abs().median() > 0.8

@@ -29,11 +29,10 @@ def _anneal(log_weight: LogWeight, size: int, count: int, rng: np.random.Generat
     logs, power = log_weight(noise).astype(float), 0.0
     for _ in range(MOST_TEMPERATURES):
         step = 1 - power
-        while _effective_size(step * logs) < count / 2:
+        while effective_size(step * logs) < count / 2:
             step *= 0.7
         power += step
-        ends = np.cumsum(special.softmax(step * logs))
-        chosen = np.searchsorted(ends[:-1], (np.arange(count) + rng.random()) / count)
+        chosen = resample(step * logs, count, rng)
         noise, logs = noise[chosen], logs[chosen]
         for _ in range(MOVES * (len(np.unique(chosen)) < count)):
             moved = _crank_nicolson(noise, rng)
@@ -48,7 +47,14 @@ def _anneal(log_weight: LogWeight, size: int, count: int, rng: np.random.Generat
     )
 
 
-def _effective_size(logs: np.ndarray) -> float:
+def resample(logs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` places, in order, each as often as its log weight deserves."""
+    ends = np.cumsum(special.softmax(np.asarray(logs, float)))
+    return np.searchsorted(ends[:-1], (np.arange(count) + rng.random()) / count)
+
+
+def effective_size(logs: np.ndarray) -> float:
+    """How many equal weights these log weights are worth."""
     return 1 / np.sum(special.softmax(logs) ** 2)
 
 

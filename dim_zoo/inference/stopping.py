@@ -1,6 +1,6 @@
 """Stopping where held-back rows do best, for a fit that would pass over few rows many times.
 
-A tenth of the rows is held back and scored after each epoch. When their loss has stopped falling,
+A tenth of the rows is held back and scored after each epoch. When their loss has risen again,
 the best weights come back. A short last phase then trains on all the rows while the learning rate
 decays, so that no row is lost.
 """
@@ -22,6 +22,8 @@ LEAST_PASSES, LEAST_ROWS = 10, 50
 HELD_SHARE, MOST_HELD, SCORED_ROWS = 0.1, 1000, 512
 PATIENCE = 0.15
 """The share of the planned epochs that may pass with no gain."""
+RISE = 0.05
+"""Nats for each row. A loss this near its best is not overfitting, and gains from a full decay."""
 LAST_PHASE = 0.25
 """The epochs on all the rows, as a share of those before."""
 
@@ -60,8 +62,8 @@ class Stopping:
         loss = model.score(self.held, 2 * SCORED_ROWS, None, silent)[model.stopping_log]
         if loss < self.best[0]:
             self.best = loss, done, [variable.numpy() for variable in trained]
-        _, best, weights = self.best
-        stalled = bool(weights) and done - best >= max(3, PATIENCE * self.epochs)
+        least, best, weights = self.best
+        stalled = loss > least + RISE and done - best >= max(3, PATIENCE * self.epochs)
         if stalled:
             for variable, value in zip(trained, weights, strict=True):
                 variable.assign(value)

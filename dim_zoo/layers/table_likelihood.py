@@ -115,22 +115,14 @@ class TableLikelihood:
         return self.units.join(numbers, levels, gaps).numpy()
 
     def guess(
-        self,
-        outputs: np.ndarray,
-        weights: np.ndarray,
-        allowed: np.ndarray,
-        rng: np.random.Generator,
-        draw: bool,
+        self, outputs: np.ndarray, allowed: np.ndarray, rng: np.random.Generator, draw: bool
     ) -> np.ndarray:
-        """Rows with no gaps, from outputs `[B, S, ...]` at draws of z that have these weights."""
-        rows, count = weights.shape
+        """Rows with no gaps, from outputs `[B, S, ...]` at draws of z from their posteriors."""
+        rows, count = outputs.shape[:2]
         if draw:
-            chosen = np.argmax(weights / rng.standard_exponential(weights.shape), 1)
-            return self.sample(outputs[np.arange(rows), chosen], rng, allowed, gaps=False)
-        # Few weights may count, so each draw of z is used as often as its weight deserves.
-        points = (np.arange(count) + 0.5) / count
-        chosen = np.array([np.searchsorted(ends[:-1], points) for ends in weights.cumsum(1)])
-        outputs = outputs[np.arange(rows)[:, None], chosen].reshape(rows * count, -1)
+            chosen = outputs[np.arange(rows), rng.integers(count, size=rows)]
+            return self.sample(chosen, rng, allowed, gaps=False)
+        outputs = outputs.reshape(rows * count, -1)
         numbers, chances = (
             tf.reduce_mean(tf.reshape(part, (rows, count, part.shape[1])), 1)
             for part in self.draw(outputs, rng, allowed.repeat(count, 0))

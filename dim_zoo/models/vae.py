@@ -16,7 +16,7 @@ from dim_zoo.data.images import is_image
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.rules import enforce
 from dim_zoo.data.streams import read_features
-from dim_zoo.inference.conditioning import conditioned_noise
+from dim_zoo.inference.conditioning import conditioned_noise, effective_size, resample
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
@@ -42,7 +42,7 @@ LABEL_WEIGHT = 20.0
 """A label counts as this many observations of it, or the pixels would drown it."""
 TABLE_DEPTH = 3
 """Further layers in a table's decoder, which must follow thin, curved relations among columns."""
-IMPUTATION_DRAWS = 256
+IMPUTATION_DRAWS, PRIOR_DRAWS, LEAST_SUITED = 256, 2048, 16
 
 
 @keras.saving.register_keras_serializable("dim_zoo")
@@ -356,19 +356,35 @@ class DeepImplicitVAE(DeepLatentModel):
         flat = self.units.flatten(x := read_features(x), bare_gaps=True).copy()
         seeds, rng = self.draw_seeds(seed), self.draw_generator(seed)
 
+        pool = self.decoder(self.prior.sample(PRIOR_DRAWS, seeds())).numpy()
+
         def complete(rows: np.ndarray) -> np.ndarray:
             evidence = self.units.read(rows, gaps_count=False)
-            inputs, target = self.law.observe(evidence, None)
-            log_weights, output = self._log_weights(
-                self._code(inputs), target, IMPUTATION_DRAWS, seeds
-            )
-            weights = special.softmax(np.asarray(log_weights, float), 1)
-            guess = self.law.guess(output.numpy(), weights, evidence.allowed, rng, draw)
+            outputs = self._posterior_outputs(*self.law.observe(evidence, None), pool, seeds, rng)
+            guess = self.law.guess(outputs, evidence.allowed, rng, draw)
             return enforce(self.rules, np.where(np.isnan(rows), guess, rows), rows)
 
         if (gaps := np.isnan(flat).any(1)).any():
             flat[gaps] = self.in_batches(complete, flat[gaps], copies=IMPUTATION_DRAWS // 4)
         return self.schema.fill(x, flat)
+
+    def _posterior_outputs(
+        self, inputs: Any, target: Any, pool: np.ndarray, seeds: Seeds, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The decoder's outputs `[B, IMPUTATION_DRAWS, ...]` at draws of z given each partial row.
+
+        The encoder may have dropped a mode, which its weights cannot show. The `pool` of outputs
+        under the prior has all modes, and serves each row that enough of them suit.
+        """
+        logs, outputs = self._log_weights(self._code(inputs), target, IMPUTATION_DRAWS, seeds)
+        outputs = np.array(outputs)
+        pooled = self.law.log_prob(target[:, None], pool[None]).numpy()
+        for i, (own, shared) in enumerate(zip(logs.numpy(), pooled)):
+            source, weights = (
+                (pool, shared) if effective_size(shared) > LEAST_SUITED else (outputs[i], own)
+            )
+            outputs[i] = source[resample(weights, IMPUTATION_DRAWS, rng)]
+        return outputs
 
     def encode(self, x: Any, num_samples: int | None = None, seed: int | None = None) -> np.ndarray:
         """z_1 at zero noise, `[N, latent_dim]`; or draws from q, `[num_samples, N, latent_dim]`."""
