@@ -360,7 +360,8 @@ class DeepImplicitVAE(DeepLatentModel):
 
         def complete(rows: np.ndarray) -> np.ndarray:
             evidence = self.units.read(rows, gaps_count=False)
-            outputs = self._posterior_outputs(*self.law.observe(evidence, None), pool, seeds, rng)
+            inputs, target = self.law.observe(evidence, None)
+            outputs = self._posterior_outputs(inputs, target, pool, seeds, rng)
             guess = self.law.guess(outputs, evidence.allowed, rng, draw)
             return enforce(self.rules, np.where(np.isnan(rows), guess, rows), rows)
 
