@@ -68,4 +68,5 @@ def test_without_source_or_cache_the_message_says_what_to_fetch(source, monkeypa
 
 @pytest.mark.parametrize("name", dz.list_pretrained())
 def test_every_card_names_the_licence_of_its_data(name):
-    assert dz.model_card(name)["data_licence"].split()[0] in ("MIT", "CC-BY-4.0", "Apache-2.0")
+    licences = ("MIT", "CC-BY-4.0", "Apache-2.0", "SCOWL.")
+    assert dz.model_card(name)["data_licence"].split()[0] in licences

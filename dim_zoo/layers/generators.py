@@ -157,7 +157,7 @@ class SequenceGenerator(keras.layers.Layer):
     all the steps of a string. With `events`, the scores also read that many `ContextCounts`.
     """
 
-    def __init__(self, symbols: int, width: int, posterior: str, events: int) -> None:
+    def __init__(self, symbols: int, width: int, posterior: str, events: int = 0) -> None:
         super().__init__()
         self.width = width
         self.embedding = NormalWeights(
