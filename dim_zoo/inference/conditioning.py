@@ -32,7 +32,7 @@ def _anneal(log_weight: LogWeight, size: int, count: int, rng: np.random.Generat
         while effective_size(step * logs) < count / 2:
             step *= 0.7
         power += step
-        chosen = resample(step * logs, count, rng)
+        chosen = systematic(special.softmax(step * logs), count, rng)
         noise, logs = noise[chosen], logs[chosen]
         for _ in range(MOVES * (len(np.unique(chosen)) < count)):
             moved = _crank_nicolson(noise, rng)
@@ -47,10 +47,10 @@ def _anneal(log_weight: LogWeight, size: int, count: int, rng: np.random.Generat
     )
 
 
-def resample(logs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` places, in order, each as often as its log weight deserves."""
-    ends = np.cumsum(special.softmax(np.asarray(logs, float)))
-    return np.searchsorted(ends[:-1], (np.arange(count) + rng.random()) / count)
+def systematic(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` indices by systematic resampling, in order."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals, (np.arange(n) + rng.random()) / n * totals[-1])
 
 
 def effective_size(logs: np.ndarray) -> float:

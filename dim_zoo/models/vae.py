@@ -16,7 +16,7 @@ from dim_zoo.data.images import is_image
 from dim_zoo.data.rows import Arrays, Rows
 from dim_zoo.data.rules import enforce
 from dim_zoo.data.streams import read_features
-from dim_zoo.inference.conditioning import conditioned_noise, effective_size, resample
+from dim_zoo.inference.conditioning import conditioned_noise, effective_size, systematic
 from dim_zoo.inference.objective import negative_elbo, ratio_loss
 from dim_zoo.inference.optimizer import FusedAdam
 from dim_zoo.inference.seeds import Seeds
@@ -384,7 +384,8 @@ class DeepImplicitVAE(DeepLatentModel):
             source, weights = (
                 (pool, shared) if effective_size(shared) > LEAST_SUITED else (outputs[i], own)
             )
-            outputs[i] = source[resample(weights, IMPUTATION_DRAWS, rng)]
+            chances = special.softmax(weights.astype(float))
+            outputs[i] = source[systematic(chances, IMPUTATION_DRAWS, rng)]
         return outputs
 
     def encode(self, x: Any, num_samples: int | None = None, seed: int | None = None) -> np.ndarray:

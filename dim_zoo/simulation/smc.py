@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize, special
 
+from dim_zoo.inference.conditioning import systematic
 from dim_zoo.simulation.mixture import Mixture, fit_gaussian, fit_mixture
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
@@ -113,8 +114,7 @@ def log_normaliser(target: LogDensity, guide: Mixture, rng: np.random.Generator)
 
 def resample(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """`n` indices by systematic resampling, in random order."""
-    totals = np.cumsum(weights)
-    return rng.permutation(np.searchsorted(totals, (np.arange(n) + rng.random()) / n * totals[-1]))
+    return rng.permutation(systematic(weights, n, rng))
 
 
 def importance_resample(
